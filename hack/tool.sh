@@ -8,8 +8,8 @@
 set -euo pipefail
 
 readonly kubernetes=1.34.3 etcd=3.4.16 helm3=3.15.1 helm4=4.2.0 kustomize=5.8.1 golangci_lint=2.12.2
-readonly setup_envtest=v0.0.0-20251103140007-7a1b16d039d2 envtest_assets=1.34.1
-readonly apidiff=v0.0.0-20250819193227-8b4c13bb791b
+readonly setup_envtest=v0.25.3 envtest_assets=1.34.1
+readonly apidiff=v0.0.0-20261121134650-e1094eeca1b5
 
 say() { echo "tool.sh: $*" >&2; }
 die() { say "$@"; exit 1; }
