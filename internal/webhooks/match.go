@@ -1,0 +1,113 @@
+package webhooks
+
+import (
+	"fmt"
+	"slices"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/webhookready/webhookready/diagnosis"
+)
+
+// Match says whether the API server would call an entry for a request.
+type Match int
+
+const (
+	// Never means that a rule or selector skips the request.
+	Never Match = iota
+	// Maybe means that it depends on something that could not be read or evaluated.
+	Maybe
+	// Always means that the entry is called.
+	Always
+)
+
+// Namespace is what a namespaceSelector looks at.
+type Namespace struct {
+	Name string
+	// Labels is nil where the Namespace could not be read.
+	Labels labels.Set
+}
+
+// Request is a write to a namespaced object of the core API group.
+type Request struct {
+	Resource  corev1.ResourceName
+	Operation admissionregistrationv1.OperationType
+	Namespace Namespace
+	// Labels has the object's labels and, for an update, the old object's: either may match.
+	Labels []labels.Set
+}
+
+// Matches evaluates the entry's rules and selectors.
+func (e Entry) Matches(request Request) Match {
+	objects := selector(e.ObjectSelector)
+	if !slices.ContainsFunc(e.Rules, request.coveredBy) ||
+		!slices.ContainsFunc(request.Labels, func(set labels.Set) bool { return objects.Matches(set) }) {
+		return Never
+	}
+	match := request.Namespace.selectedBy(selector(e.NamespaceSelector))
+	if e.Conditional {
+		return min(match, Maybe)
+	}
+	return match
+}
+
+func (r Request) coveredBy(rule admissionregistrationv1.RuleWithOperations) bool {
+	resource := string(r.Resource)
+	return hasAny(rule.Operations, admissionregistrationv1.OperationAll, r.Operation) &&
+		hasAny(rule.APIGroups, "*", corev1.GroupName) && hasAny(rule.APIVersions, "*", "v1") &&
+		hasAny(rule.Resources, "*", "*/*", resource, resource+"/*") &&
+		(rule.Scope == nil || *rule.Scope != admissionregistrationv1.ClusterScope)
+}
+
+func hasAny[S ~string](list []S, wanted ...S) bool {
+	return slices.ContainsFunc(list, func(item S) bool { return slices.Contains(wanted, item) })
+}
+
+func (n Namespace) selectedBy(namespaces labels.Selector) Match {
+	known := n.Labels
+	if known == nil {
+		known = labels.Set{corev1.LabelMetadataName: n.Name}
+	}
+	requirements, selectable := namespaces.Requirements()
+	if !selectable {
+		return Never
+	}
+	match := Always
+	for _, requirement := range requirements {
+		if n.Labels == nil && requirement.Key() != corev1.LabelMetadataName {
+			match = Maybe
+		} else if !requirement.Matches(known) {
+			return Never
+		}
+	}
+	return match
+}
+
+func selector(from *metav1.LabelSelector) labels.Selector {
+	if from == nil {
+		return labels.Everything()
+	}
+	parsed, err := metav1.LabelSelectorAsSelector(from)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}
+
+// BlocksOwnPods reports an entry that must admit the very pods that serve it.
+func (e Entry) BlocksOwnPods(namespace Namespace, podLabels labels.Set) *diagnosis.Finding {
+	create := Request{Resource: corev1.ResourcePods, Operation: admissionregistrationv1.Create, Namespace: namespace, Labels: []labels.Set{podLabels}}
+	if e.FailOpen || e.Matches(create) != Always {
+		return nil
+	}
+	return &diagnosis.Finding{
+		Reason:   diagnosis.SelfBlockingEntry,
+		Cause:    fmt.Sprintf("%s must admit the pods that serve it, so once none runs, none can be created", e),
+		Evidence: fmt.Sprintf("it covers CREATE of pods in namespace %s with failurePolicy Fail", namespace.Name),
+		Fix: fmt.Sprintf("give it the namespaceSelector {matchExpressions: [{key: %s, operator: NotIn, values: [%s]}]}",
+			corev1.LabelMetadataName, namespace.Name),
+	}
+}
