@@ -1,0 +1,85 @@
+package certwatch
+
+import (
+	"github.com/webhookready/webhookready/diagnosis"
+)
+
+// observations are all that a Watcher has seen. Their methods do no I/O.
+type observations struct {
+	pairs   history
+	entries []entry
+
+	files reading
+
+	wantSecret bool
+	secret     reading
+	// apiFault says why secret is out of date, and the files stand in.
+	apiFault *diagnosis.Finding
+
+	// delegated is set if the user's own GetCertificate replaces the other sources.
+	delegated bool
+	// own keeps its last pair beside a later fault.
+	own reading
+}
+
+func (o *observations) sawFiles(files reading, served *pair) {
+	o.files = files
+	switch {
+	case files.pair == nil:
+	case !o.wantSecret:
+		o.pairs = o.pairs.withNewest(files.pair, served)
+	case o.apiFault != nil && o.pairs.index(files.pair) < 0:
+		// A known pair is no news: the volume is catching up with the Secret.
+		o.pairs = o.pairs.withNewest(files.pair, served)
+	case len(o.pairs) > 0:
+		o.pairs = o.pairs.withSpare(files.pair)
+	}
+}
+
+func (o *observations) sawSecret(secret reading, served *pair) {
+	o.secret, o.apiFault = secret, nil
+	if secret.pair == nil {
+		return
+	}
+	o.pairs = o.pairs.withNewest(secret.pair, served)
+	// After a restart in mid-rotation, only the volume still has the trusted pair.
+	if o.files.pair != nil {
+		o.pairs = o.pairs.withSpare(o.files.pair)
+	}
+}
+
+func (o *observations) lostSecret(fault *diagnosis.Finding) {
+	o.apiFault = fault
+	if o.files.pair != nil {
+		o.pairs = o.pairs.withSpare(o.files.pair)
+	}
+}
+
+// available returns the pairs to choose from, and what is wrong with the source
+// in use. Without a pair there is at least one problem, the chief one first.
+func (o *observations) available() (pairs history, problems []*diagnosis.Finding) {
+	pairs = o.pairs
+	switch {
+	case o.delegated:
+		if pairs, problems = nil, present(o.own.fault); o.own.pair != nil {
+			pairs = history{o.own.pair}
+		}
+	case !o.wantSecret:
+		problems = present(o.files.fault)
+	case o.apiFault == nil:
+		problems = present(o.secret.fault)
+	case len(pairs) > 0:
+		// No word about the files: with a Secret there need not be any.
+		problems = present(o.apiFault)
+	default:
+		problems = present(o.apiFault, o.files.fault)
+	}
+	if len(pairs) == 0 && len(problems) == 0 {
+		problems = present(&diagnosis.Finding{
+			Reason: diagnosis.Pending,
+			Cause:  "the certificate has not been read yet",
+			Fix:    "if this lasts, check that the certificate watcher is started",
+		})
+	}
+	return pairs, problems
+}
