@@ -116,6 +116,20 @@ const (
 	APIServerCannotCall Reason = "APIServerCannotCall"
 )
 
+// Reasons that only the kubectl plugin gives.
+const (
+	// TargetMissing means that the target, or a manifest's kind or namespace, does not exist.
+	TargetMissing Reason = "TargetMissing"
+	// RolloutIncomplete means that pods behind the Service are still being replaced.
+	RolloutIncomplete Reason = "RolloutIncomplete"
+	// NotProved means that no call could be sent through the API server to the entry.
+	NotProved Reason = "NotProved"
+	// ManifestRejected means that a manifest was refused, but not for a failed call.
+	ManifestRejected Reason = "ManifestRejected"
+	// NotDenied means that a manifest was admitted although a refusal was demanded.
+	NotDenied Reason = "NotDenied"
+)
+
 // Reasons that any stage can give.
 const (
 	// PermissionDenied means that an RBAC rule is missing.
