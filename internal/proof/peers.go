@@ -1,0 +1,64 @@
+package proof
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/webhookready/webhookready/diagnosis"
+	"github.com/webhookready/webhookready/internal/plaintext"
+	"github.com/webhookready/webhookready/internal/webhooks"
+)
+
+// maxGreetings keeps a Service with very many pods from making each dial all the others.
+const maxGreetings = 16
+
+func isServing(endpoint webhooks.Endpoint) bool { return endpoint.Serving }
+
+func servingPeers(t *target) []string {
+	var names []string
+	for _, peer := range t.peers {
+		if peer.Serving {
+			names = append(names, peer.String())
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// servingEndpoints changes whenever a call could reach somebody else.
+func servingEndpoints(t *target) string {
+	return fmt.Sprint(slices.ContainsFunc(t.own, isServing), strings.Join(servingPeers(t), " "))
+}
+
+// greetPeers reports whether opening the Service would send calls only to pods
+// that listen. It also finds the pods that do not belong there.
+func (s *step) greetPeers(t *target, route route) bool {
+	settled, greeted := true, 0
+	for _, peer := range t.peers {
+		if peer.Terminating {
+			settled = false
+		}
+		if peer.Terminating || peer.PortName != route.port.Name || peer.Port == 0 || greeted == maxGreetings {
+			continue
+		}
+		greeted++
+		task := Task{Kind: Greet, Address: peer.Address(), Owner: peer.PodUID}
+		s.track(task).rouse(fmt.Sprint(peer.Serving))
+		r := s.try(Attempt{Task: task, Entry: route.entry}, false)
+		settled = settled && r.passed
+		if len(r.Chain) > 0 && r.Chain[0].VerifyHostname(webhooks.ServerName(t.name)) != nil {
+			s.add(diagnosis.StageService, Advice, &diagnosis.Finding{
+				Reason:   diagnosis.ForeignEndpoint,
+				Cause:    fmt.Sprintf("%s is behind Service %s but has no certificate for it, so the calls that reach it fail", peer, t.name),
+				Evidence: "its certificate is valid for " + plaintext.List(r.Chain[0].DNSNames),
+				Fix:      "narrow the Service's selector to this operator's pods",
+			})
+			// It may be one of ours, and get a new certificate.
+			if !s.before(r.began.Add(lastReadyRetry)) {
+				s.void(r)
+			}
+		}
+	}
+	return settled
+}
