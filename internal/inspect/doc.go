@@ -1,0 +1,7 @@
+// Package inspect finds out, from outside a cluster, whether its API server
+// can call an operator's webhooks. It needs no help from the operator and
+// stores nothing: every write that it sends is a dry run.
+//
+// An [Inspector] does the I/O and fills an observation. The judge turns that
+// into a [Report], as a pure function.
+package inspect

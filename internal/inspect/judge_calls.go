@@ -1,0 +1,122 @@
+package inspect
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/webhookready/webhookready/diagnosis"
+	"github.com/webhookready/webhookready/internal/canary"
+	"github.com/webhookready/webhookready/internal/kube"
+	"github.com/webhookready/webhookready/internal/webhooks"
+	"github.com/webhookready/webhookready/selfprobe"
+)
+
+// calls is what the dry runs show about one entry.
+type calls struct {
+	// proof describes a call that was answered, and failure one that was not.
+	proof   string
+	failure *diagnosis.Finding
+	// With neither, excuse says why, and refusal is set if the dry run itself was refused.
+	excuse  string
+	refusal *diagnosis.Finding
+	advice  *diagnosis.Finding
+}
+
+func (j judge) callsTo(e entry) calls {
+	if call, made := j.canaries[e.id()]; made {
+		return canaryCalls(call)
+	}
+	var result calls
+	for _, d := range j.dryRuns {
+		switch j.outcome(e, d) {
+		case failed:
+			return calls{failure: j.cannotCall(e, d)}
+		case answered:
+			result.proof = fmt.Sprintf("the API server called it for %s", d)
+		case denied:
+			result.proof = fmt.Sprintf("the API server called it, and it denied %s", d)
+		}
+	}
+	if result.proof == "" {
+		result.excuse, result.refusal = j.excuse(e)
+	}
+	return result
+}
+
+func canaryCalls(call canaryCall) calls {
+	switch {
+	case call.fault == nil && call.pod == "":
+		return calls{proof: "the API server called the canary, and its mark came back"}
+	case call.fault == nil:
+		return calls{proof: "the API server called the canary, and the mark came back from pod " + call.pod}
+	case call.failed():
+		return calls{failure: call.fault}
+	case call.fault.Reason == diagnosis.CanaryNotSelected:
+		return calls{excuse: "the canary does not match its Service", advice: call.fault}
+	}
+	return calls{excuse: "the canary's dry run did not get through", refusal: call.fault}
+}
+
+func (j judge) excuse(e entry) (string, *diagnosis.Finding) {
+	if e.FailOpen {
+		return "under failurePolicy Ignore the API server hides whether a call failed", nil
+	}
+	for _, d := range slices.Backward(j.dryRuns) {
+		if j.match(e, d.request) == webhooks.Never {
+			continue
+		}
+		query, verb := d.query()
+		switch {
+		case kube.DeniedByRBAC(d.err):
+			return fmt.Sprintf("%s is not allowed", d), kube.Explain(d.err, query, verb)
+		case unanswered(d.err):
+			return fmt.Sprintf("%s got no reply in time", d), &diagnosis.Finding{
+				Reason: diagnosis.Timeout, Cause: fmt.Sprintf("%s got no reply in time", d), Evidence: d.err.Error(),
+				Fix: "allow more time than the entry's timeoutSeconds, to see the API server's own error",
+			}
+		case admitted(d.err):
+			return fmt.Sprintf("%s passed, but its matchConditions or namespaceSelector may have skipped the call", d), nil
+		}
+		return fmt.Sprintf("%s ended early: %v", d, d.err), nil
+	}
+	switch {
+	case len(j.options.Manifests) > 0:
+		return "none of the manifests matches it", nil
+	case j.options.NoProbes:
+		return "probes are turned off", nil
+	}
+	return "it covers no write for which a dry run could be made", nil
+}
+
+// cannotCall gives a fault that is the webhook's own its code, and the rest APIServerCannotCall.
+func (j judge) cannotCall(e entry, d dryRun) *diagnosis.Finding {
+	service := &corev1.Service{}
+	if b := j.backends[e.Service]; b != nil && b.service != nil {
+		service = b.service
+	}
+	finding := canary.CannotCall(e.Entry, service, d.err)
+	if e.URL != "" {
+		finding.Cause = "the API server cannot call " + e.URL
+		finding.Fix = "check that the control plane can reach that address, and that the caBundle trusts its certificate"
+	}
+	switch reason := selfprobe.Classify(d.err.Error()); reason {
+	case diagnosis.PathNotFound:
+		finding.Reason, finding.Cause, finding.Fix = reason, e.location()+" has no handler", pathFix
+	case diagnosis.BadReview:
+		finding.Reason, finding.Cause = reason, e.location()+" gives a reply that the API server rejects"
+		finding.Fix = "check that the path belongs to this kind of webhook, and correct the handler as the evidence says"
+	case diagnosis.CertificateExpired, diagnosis.CertificateNotYetValid:
+		finding.Reason, finding.Fix = reason, "renew the certificate, and check the clocks"
+	case diagnosis.UnknownAuthority, diagnosis.WrongName:
+		finding.Fix = "make the caBundle and the certificate agree; " + finding.Fix
+	case diagnosis.ConnectionRefused:
+		finding.Fix = "if the pods listen, kube-proxy on the API server's host has not caught up, or a firewall rejects the call: " + finding.Fix
+	case diagnosis.CallFailed:
+		if !d.manifest && d.name == "" {
+			finding.Fix = "look in the webhook's log; if it fails only on the made-up object, pass a real one with -f. Otherwise " + finding.Fix
+		}
+	}
+	return finding
+}
