@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/webhookready/webhookready/examples/internal/operator"
+	"github.com/webhookready/webhookready/readiness"
 )
 
 func main() {
@@ -51,7 +52,7 @@ func run() error {
 	var server operator.Server
 	switch *mode {
 	case "webhookready":
-		return fmt.Errorf("--readiness=webhookready (--cert-secret=%q) is not wired in yet", *certSecret)
+		server = operator.WebhookReady(webhooks, readiness.Options{CertSecret: *certSecret})
 	case "started":
 		server = operator.Started(webhooks)
 	case "ping":

@@ -5,6 +5,8 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/webhookready/webhookready/readiness"
 )
 
 // Server is a webhook server with its idea of readiness. A real operator needs
@@ -13,6 +15,12 @@ type Server struct {
 	Webhook      webhook.Server
 	Check        healthz.Checker
 	DrainContext func(context.Context) context.Context
+}
+
+// WebhookReady is Ready once the API server can call the webhooks.
+func WebhookReady(options webhook.Options, proof readiness.Options) Server {
+	server := readiness.NewServer(options, proof)
+	return Server{Webhook: server, Check: server.Check, DrainContext: server.DrainContext}
 }
 
 // Ping is what kubebuilder scaffolds: Ready once the probe port answers.
