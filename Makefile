@@ -47,6 +47,6 @@ apidiff: ## Fail on incompatible API changes since BASE (default: where HEAD lef
 	@hack/apidiff.sh $(BASE)
 
 simulate: ## Check the decisions' invariants over 100,000 seeded schedules.
-	@$(with-envtest) WEBHOOKREADY_SCHEDULES=100000 go test ./readiness -count=1 -timeout=2h -ginkgo.label-filter=simulation
+	WEBHOOKREADY_SCHEDULES=100000 go test ./internal/proof -count=1 -timeout=0 -ginkgo.label-filter=simulation
 
 -include test/e2e.mk cmd/plugin.mk
