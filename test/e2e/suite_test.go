@@ -4,6 +4,7 @@
 package e2e_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -77,6 +78,7 @@ func hostedCluster(ctx context.Context, options cluster.Options) *cluster.Cluste
 	if existingContext != "" {
 		Skip("needs access to the hosts, and E2E_CONTEXT names an existing cluster")
 	}
+	options.ProxyMode = cmp.Or(options.ProxyMode, cluster.IPTables)
 	if current != nil && !clusterSpoiled && reflect.DeepEqual(options, currentOptions) {
 		Expect(current.Crashed()).To(Succeed())
 		return current

@@ -1,0 +1,4 @@
+hook: true
+widget:
+  sample:
+    hooks: []
