@@ -13,28 +13,30 @@ func (h history) index(p *pair) int {
 	return slices.IndexFunc(h, func(known *pair) bool { return known.is(p.tls) })
 }
 
-// withNewest puts p first. The served pair is never the one to make room.
+// withNewest puts p first.
 func (h history) withNewest(p, served *pair) history {
-	next := history{p}
-	for _, known := range h {
-		if !known.is(p.tls) {
-			next = append(next, known)
-		}
+	if known := h.index(p); known >= 0 {
+		return slices.Concat(history{p}, h[:known], h[known+1:])
 	}
-	if len(next) <= historySize {
-		return next
-	}
-	drop := len(next) - 1
-	if served.is(next[drop].tls) {
-		drop--
-	}
-	return slices.Delete(next, drop, drop+1)
+	return slices.Concat(history{p}, h.withRoom(served))
 }
 
-// withSpare puts p last, if it is new and there is room.
-func (h history) withSpare(p *pair) history {
-	if len(h) >= historySize || h.index(p) >= 0 {
+// withSpare puts p last, if there is such a pair and it is new.
+func (h history) withSpare(p, served *pair) history {
+	if p == nil || h.index(p) >= 0 {
 		return h
 	}
-	return append(slices.Clip(h), p)
+	return slices.Concat(h.withRoom(served), history{p})
+}
+
+// withRoom forgets the oldest pair of a full history, but never the served one.
+func (h history) withRoom(served *pair) history {
+	if len(h) < historySize {
+		return h
+	}
+	drop := len(h) - 1
+	if served.is(h[drop].tls) {
+		drop--
+	}
+	return slices.Concat(h[:drop], h[drop+1:])
 }

@@ -23,36 +23,28 @@ type observations struct {
 }
 
 func (o *observations) sawFiles(files reading, served *pair) {
-	o.files = files
+	if o.files = files; files.pair == nil {
+		return
+	}
+	// A pair that came from the Secret is no news: the volume is only catching up.
+	catchingUp := o.secret.pair != nil && o.pairs.index(files.pair) >= 0
 	switch {
-	case files.pair == nil:
-	case !o.wantSecret:
-		o.pairs = o.pairs.withNewest(files.pair, served)
-	case o.apiFault != nil && o.pairs.index(files.pair) < 0:
-		// A known pair is no news: the volume is catching up with the Secret.
+	case !o.wantSecret, o.apiFault != nil && !catchingUp:
 		o.pairs = o.pairs.withNewest(files.pair, served)
 	case len(o.pairs) > 0:
-		o.pairs = o.pairs.withSpare(files.pair)
+		o.pairs = o.pairs.withSpare(files.pair, served)
 	}
 }
 
 func (o *observations) sawSecret(secret reading, served *pair) {
-	o.secret, o.apiFault = secret, nil
-	if secret.pair == nil {
-		return
-	}
-	o.pairs = o.pairs.withNewest(secret.pair, served)
-	// After a restart in mid-rotation, only the volume still has the trusted pair.
-	if o.files.pair != nil {
-		o.pairs = o.pairs.withSpare(o.files.pair)
+	if o.secret, o.apiFault = secret, nil; secret.pair != nil {
+		// After a restart in mid-rotation, only the volume still has the trusted pair.
+		o.pairs = o.pairs.withNewest(secret.pair, served).withSpare(o.files.pair, served)
 	}
 }
 
-func (o *observations) lostSecret(fault *diagnosis.Finding) {
-	o.apiFault = fault
-	if o.files.pair != nil {
-		o.pairs = o.pairs.withSpare(o.files.pair)
-	}
+func (o *observations) lostSecret(fault *diagnosis.Finding, served *pair) {
+	o.apiFault, o.pairs = fault, o.pairs.withSpare(o.files.pair, served)
 }
 
 // available returns the pairs to choose from, and what is wrong with the source
@@ -68,8 +60,8 @@ func (o *observations) available() (pairs history, problems []*diagnosis.Finding
 		problems = present(o.files.fault)
 	case o.apiFault == nil:
 		problems = present(o.secret.fault)
-	case len(pairs) > 0:
-		// No word about the files: with a Secret there need not be any.
+	case len(pairs) > 0 && o.files.fault != nil && o.files.fault.Reason == diagnosis.CertificateMissing:
+		// With a Secret there need not be any files.
 		problems = present(o.apiFault)
 	default:
 		problems = present(o.apiFault, o.files.fault)

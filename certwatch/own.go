@@ -73,7 +73,7 @@ func (w *Watcher) sawOwn(certificate *tls.Certificate, err error) {
 		// A copy, for its owner may renew it in place.
 		copied := *certificate
 		copied.Certificate = slices.Clone(copied.Certificate)
-		next = newPair(&copied, "the result of "+ownName)
+		next = readChain(&copied, "the result of "+ownName)
 	}
 	if next.pair == nil && next.same(last) {
 		return

@@ -62,10 +62,10 @@ func parsePair(cert, key document) reading {
 			return explainPair(err, cleanCert, cleanKey)
 		}
 	}
-	return newPair(&certificate, cert.name)
+	return readChain(&certificate, cert.name)
 }
 
-func newPair(certificate *tls.Certificate, name string) reading {
+func readChain(certificate *tls.Certificate, name string) reading {
 	loaded := &pair{tls: certificate}
 	for i, der := range certificate.Certificate {
 		parsed, err := x509.ParseCertificate(der)

@@ -33,7 +33,7 @@ func (w *Watcher) followSecret(ctx context.Context) {
 	}
 	client, query, fault := connect(w.options)
 	if fault != nil {
-		w.observe(func(seen *observations, _ *pair) { seen.lostSecret(fault) })
+		w.observe(func(seen *observations, served *pair) { seen.lostSecret(fault, served) })
 		return
 	}
 	defer client.Close()
@@ -69,7 +69,7 @@ func (w *Watcher) followSecret(ctx context.Context) {
 func (w *Watcher) sawView(view kube.View[secretData], query kube.Query) {
 	if view.Fault != nil {
 		countRead(reading{fault: view.Fault})
-		w.observe(func(seen *observations, _ *pair) { seen.lostSecret(view.Fault) })
+		w.observe(func(seen *observations, served *pair) { seen.lostSecret(view.Fault, served) })
 		return
 	}
 	name := "Secret " + query.Namespace + "/" + query.Name

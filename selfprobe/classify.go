@@ -42,7 +42,7 @@ var signs = sync.OnceValue(func() []sign {
 		signOf(diagnosis.PathNotFound, "could not find the requested resource", "404 page not found"),
 		signOf(diagnosis.BadReview, "invalid webhook response", `expected (response\.uid|webhook response of)`, "no response provided",
 			"undecodable patch", "unsupported patch type", "0-length response", "couldn't get version/kind", "cannot unmarshal ",
-			"is registered for version", `response\.result\.status was`, `returned \d+ objects, expected`, "returned invalid "),
+			"is registered for version", "unknown conversion", `response\.result\.status was`, `returned \d+ objects, expected`, "returned invalid "),
 	}
 })
 

@@ -58,6 +58,9 @@ func (c *call) explain(err error) error {
 	if finding := new(diagnosis.Finding); errors.As(err, &finding) {
 		return finding
 	}
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return c.badReview(fmt.Errorf("the reply is larger than this probe's limit of %d MiB", maxReplySize>>20))
+	}
 	seen := c.seen()
 	if seen.status != 0 && !successful(seen.status) {
 		err = fmt.Errorf("status %d: %w", seen.status, err)
