@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/webhookready/webhookready/diagnosis"
 	"github.com/webhookready/webhookready/internal/canary"
@@ -273,11 +274,19 @@ func (in *Inspector) sendAll(ctx context.Context, batch []*dryRun) {
 
 // send is the package's only write besides the canary's, and always a dry run.
 func (in *Inspector) send(ctx context.Context, d dryRun) error {
-	write := in.rest.Post().SetHeader("Content-Type", runtime.ContentTypeJSON)
-	if d.operation == update {
-		write = in.rest.Patch(types.MergePatchType).Name(d.name)
+	dry := func(write *rest.Request) error {
+		return write.AbsPath(apiPath(d.resource.GroupVersion())).NamespaceIfScoped(d.namespace, d.resource.namespaced).
+			Resource(d.resource.Resource).Param("dryRun", metav1.DryRunAll).Param("fieldManager", kube.FieldManager).
+			MaxRetries(0).Body(d.body).Do(ctx).Error()
 	}
-	return write.AbsPath(apiPath(d.resource.GroupVersion())).NamespaceIfScoped(d.namespace, d.resource.namespaced).
-		Resource(d.resource.Resource).Param("dryRun", metav1.DryRunAll).Param("fieldManager", kube.FieldManager).
-		MaxRetries(0).Body(d.body).Do(ctx).Error()
+	if d.operation == update {
+		return dry(in.rest.Patch(types.MergePatchType).Name(d.name))
+	}
+	if d.madeUp() && d.resource.crd != "" {
+		// The API server holds a POST for 2 s while the CRD is new, but not an apply that creates.
+		if err := dry(in.rest.Patch(types.ApplyPatchType).Name(d.objectName())); !kube.DeniedByRBAC(err) {
+			return err
+		}
+	}
+	return dry(in.rest.Post().SetHeader("Content-Type", runtime.ContentTypeJSON))
 }

@@ -114,7 +114,7 @@ func (j judge) cannotCall(e entry, d dryRun) *diagnosis.Finding {
 	case diagnosis.ConnectionRefused:
 		finding.Fix = "if the pods listen, kube-proxy on the API server's host has not caught up, or a firewall rejects the call: " + finding.Fix
 	case diagnosis.CallFailed:
-		if !d.manifest && d.name == "" {
+		if d.madeUp() {
 			finding.Fix = "look in the webhook's log; if it fails only on the made-up object, pass a real one with -f. Otherwise " + finding.Fix
 		}
 	}

@@ -80,8 +80,10 @@ func (o *observation) match(e entry, r request) webhooks.Match {
 	return selectors.Matches(webhooks.Request{Operation: r.operation, Namespace: namespace, Labels: []labels.Set{r.labels}})
 }
 
+func (r request) madeUp() bool { return r.name == "" }
+
 func (r request) objectName() string {
-	if r.name == "" {
+	if r.madeUp() {
 		return probeName
 	}
 	return r.name

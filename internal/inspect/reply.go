@@ -12,8 +12,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/webhookready/webhookready/diagnosis"
 	"github.com/webhookready/webhookready/internal/kube"
 	"github.com/webhookready/webhookready/internal/webhooks"
+	"github.com/webhookready/webhookready/selfprobe"
 )
 
 // dryRun is a write that was sent with dryRun=All, and the API server's reply.
@@ -94,8 +96,7 @@ func conversionOutcome(e entry, d dryRun, match webhooks.Match) outcome {
 		return answered
 	case submatch(failedConverting, d.err) == "" || submatch(deniedBy, d.err) != "":
 		return silent
-	case submatch(calledURL, d.err) != "" || strings.Contains(d.err.Error(), "the server could not find"),
-		d.manifest, d.operation == update:
+	case !d.madeUp() || submatch(calledURL, d.err) != "" || selfprobe.Classify(d.err.Error()) != diagnosis.CallFailed:
 		return failed
 	}
 	return silent // It may only have refused the made-up object.
