@@ -42,6 +42,8 @@ const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 volumePluginDir: /var/lib/kubelet/flex
+# Nothing answers there, but without it kubelet warns on every pod.
+clusterDNS: [127.0.0.1]
 resolvConf: ""
 authentication:
   anonymous: {enabled: true}

@@ -58,7 +58,7 @@ func libraryWarnings(ctx context.Context, operator *fixture.Operator) (warnings 
 // after its last old pod has gone.
 func underWrites(ctx context.Context, operator *fixture.Operator, change func()) fixture.Tally {
 	GinkgoHelper()
-	const perSecond = 20
+	const perSecond = 10
 	writer := operator.StartWriter(ctx, perSecond)
 	writer.WaitCalls(ctx, perSecond/2)
 	change()

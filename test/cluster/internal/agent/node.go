@@ -71,8 +71,13 @@ func confine(dir string) error {
 	if err != nil {
 		return err
 	}
+	name := filepath.Base(dir)
 	for _, hierarchy := range hierarchies {
-		if err := hierarchy.Enter(filepath.Base(dir)); err != nil {
+		if err := hierarchy.Enter(name); err != nil {
+			return err
+		}
+		// On a busy machine the node would starve, and within it the pods, which containerd puts in k8s.io.
+		if err := errors.Join(hierarchy.Weigh(name, 8), hierarchy.Weigh(filepath.Join(name, "k8s.io"), 4)); err != nil {
 			return err
 		}
 	}

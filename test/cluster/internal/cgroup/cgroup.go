@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -52,6 +53,18 @@ func (h Hierarchy) Enter(name string) error {
 		}
 	}
 	return os.WriteFile(filepath.Join(child, "cgroup.procs"), []byte("0"), 0)
+}
+
+// Weigh gives a descendant, which it makes if need be, the processor share of
+// that many threads. By default a whole cgroup competes as one.
+func (h Hierarchy) Weigh(name string, threads int) error {
+	if !slices.Contains(strings.Split(h.Controllers, ","), "cpu") {
+		return nil
+	}
+	if err := os.MkdirAll(h.Child(name), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(h.Child(name), "cpu.shares"), []byte(strconv.Itoa(1024*threads)), 0)
 }
 
 // Remove removes the child and its descendants. It fails while they hold a process.
