@@ -48,6 +48,9 @@ func BeReady() gomegatypes.GomegaMatcher {
 //	Eventually(pod).Should(envtest.HaveReason(diagnosis.UnknownAuthority))
 func HaveReason(reason diagnosis.Reason) gomegatypes.GomegaMatcher {
 	return &matcher{expectation: "have the reason " + string(reason), match: func(seen observation) (bool, error) {
+		if reason == "" {
+			return false, errors.New("HaveReason needs a reason")
+		}
 		found, err := seen.findings()
 		return slices.ContainsFunc(found, func(f finding) bool { return f.reason == reason }), err
 	}}
@@ -71,6 +74,9 @@ func observe(actual any) (observation, error) {
 	seen.findings = func() ([]finding, error) { return found, nil }
 	value := reflect.ValueOf(actual)
 	if value.Kind() == reflect.Pointer && value.IsNil() {
+		if _, isError := actual.(error); !isError {
+			return seen, fmt.Errorf("got a nil %T", actual)
+		}
 		actual = nil
 	}
 	switch actual := actual.(type) {

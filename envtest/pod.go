@@ -22,8 +22,9 @@ import (
 
 const (
 	// nodeName makes deletion graceful: a pod on no node is removed at once.
-	nodeName           = "envtest"
-	defaultProbePeriod = 100 * time.Millisecond
+	nodeName              = "envtest"
+	defaultServiceAccount = "default"
+	defaultProbePeriod    = 100 * time.Millisecond
 )
 
 // PodOptions adjusts one pod. The zero value suits a kubebuilder project.
@@ -87,13 +88,15 @@ func (o *Operator) StartPod(ctx context.Context, main Main, options PodOptions) 
 	if options.Edit != nil {
 		options.Edit(object)
 	}
+	// envtest turns off the admission plugin that would fill this in.
+	object.Spec.ServiceAccountName = cmp.Or(object.Spec.ServiceAccountName, object.Spec.DeprecatedServiceAccount, defaultServiceAccount)
 	if err := o.env.builtin.Create(ctx, object); err != nil {
 		return nil, fmt.Errorf("creating the pod: %w", err)
 	}
 	p := &Pod{
 		env: o.env, operator: o, main: main, options: options,
 		name: client.ObjectKeyFromObject(object), uid: object.UID, container: object.Spec.Containers[0],
-		serviceAccount: cmp.Or(object.Spec.ServiceAccountName, "default"),
+		serviceAccount: object.Spec.ServiceAccountName,
 		gone:           make(chan struct{}), changed: make(chan struct{}), lastProbe: "not probed yet",
 	}
 	if err := p.start(ctx); err != nil {
@@ -106,7 +109,7 @@ func (o *Operator) StartPod(ctx context.Context, main Main, options PodOptions) 
 }
 
 func (p *Pod) start(ctx context.Context) error {
-	if p.serviceAccount == "default" { // No controller here creates it.
+	if p.serviceAccount == defaultServiceAccount { // No controller here creates it.
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: p.name.Namespace, Name: p.serviceAccount}}
 		if err := client.IgnoreAlreadyExists(p.env.builtin.Create(ctx, account)); err != nil {
 			return err

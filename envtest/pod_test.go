@@ -53,6 +53,11 @@ var _ = Describe("A pod", func() {
 		Expect(who.Extra["authentication.kubernetes.io/pod-name"]).To(ConsistOf(pod.Name().Name))
 	})
 
+	It("runs as the default ServiceAccount if it names none", func(ctx SpecContext) {
+		pod := (&labeller{}).start(ctx, install(ctx), envtest.PodOptions{Edit: func(pod *corev1.Pod) { pod.Spec.ServiceAccountName = "" }})
+		Eventually(listConfigMaps(ctx, pod.api())).Should(failWith(`:default" cannot list`))
+	})
+
 	It("is not started without its ServiceAccount, and leaves no object", func(ctx SpecContext) {
 		operator := install(ctx)
 		_, err := operator.StartPod(ctx, (&labeller{}).main, envtest.PodOptions{Edit: func(pod *corev1.Pod) {
