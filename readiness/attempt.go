@@ -63,7 +63,7 @@ func handshake(ctx context.Context, target selfprobe.Target) proof.Result {
 	target.Insecure = true
 	chain, err := selfprobe.Handshake(ctx, target)
 	if diagnosis.ReasonOf(err) == diagnosis.ClientCertificateRequired {
-		err = nil
+		return proof.Result{Chain: chain, MutualTLS: true}
 	}
 	return proof.Result{Fault: asFinding(err), Chain: chain}
 }

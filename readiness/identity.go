@@ -11,7 +11,7 @@ import (
 )
 
 // mountedToken is where kubelet puts a pod's token.
-const mountedToken = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // A path, not a credential.
+const mountedToken = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
 // identity is the pod that the process runs in. Its zero value means outside a cluster.
 type identity struct {

@@ -73,7 +73,7 @@ func newProver(s *Server) *prover {
 	}
 	p.machine = proof.New(proof.Policy{
 		Level: level, Strict: options.Strict, Pod: p.identity.pod, PodUID: p.identity.uid,
-		Host: s.webhook.Host, Port: int32(s.webhook.Port), //nolint:gosec // A port that does not fit cannot be bound.
+		Host: s.webhook.Host, Port: int32(s.webhook.Port),
 		Forwarded: options.Dial != nil, Services: options.Services,
 		Delay: options.Limits.Delay, InstallDelay: options.Limits.InstallDelay, InstallWindow: options.Limits.InstallWindow,
 		Open: options.Limits.Open, PeerWait: options.Limits.PeerWait,

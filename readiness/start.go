@@ -80,7 +80,7 @@ func (s *Server) serve(ctx context.Context, p *prover) error {
 		return fault == nil, nil
 	})
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Being stopped is no failure.
+		return nil
 	}
 	err := s.serving.Start(ctx)
 	if errors.Is(err, syscall.EADDRINUSE) {
@@ -102,7 +102,7 @@ func (s *Server) clientCAFault() *diagnosis.Finding {
 		return nil
 	}
 	path := filepath.Join(s.webhook.CertDir, s.webhook.ClientCAName)
-	bundle, err := os.ReadFile(path) //nolint:gosec // The operator's author chose the path.
+	bundle, err := os.ReadFile(path)
 	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
 		err = errors.New("it holds no PEM certificate")
 	}

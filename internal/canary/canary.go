@@ -53,7 +53,7 @@ func Call(ctx context.Context, client *kube.Client, entry webhooks.Entry, servic
 	case kube.DeniedByRBAC(err), err != nil && !webhookFailed && !refused(err):
 		return mark.Mark{}, kube.Explain(err, query, kube.VerbPatch)
 	}
-	return mark.Mark{}, unanswered(entry, err)
+	return mark.Mark{}, unanswered(entry, service, err)
 }
 
 func refused(err error) bool {
@@ -93,12 +93,12 @@ func NotSelected(entry webhooks.Entry) *diagnosis.Finding {
 	}
 }
 
-func unanswered(entry webhooks.Entry, err error) *diagnosis.Finding {
+func unanswered(entry webhooks.Entry, service *corev1.Service, err error) *diagnosis.Finding {
 	finding := &diagnosis.Finding{
 		Reason:   diagnosis.CanaryUnanswered,
 		Cause:    fmt.Sprintf("the API server's dry run through %s came back without the mark", entry),
 		Evidence: "it was admitted, so the call failed under failurePolicy Ignore or was never made",
-		Fix:      "give the canary failurePolicy Fail to see the API server's error; " + networkFix,
+		Fix:      "give the canary failurePolicy Fail to see the API server's error; " + networkFix + routeDetails(entry, service),
 		Err:      err,
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -18,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 )
 
 // FieldManager owns whatever the library writes. Pods of different releases
@@ -32,8 +33,9 @@ const requestTimeout = 10 * time.Second
 // Client talks to one API server.
 type Client struct {
 	rest *rest.RESTClient
-	http *http.Client
-	idle atomic.Bool
+	// connections are this client's alone: a dialer of its own keeps it out of client-go's shared transports.
+	connections *connrotation.Dialer
+	idle        atomic.Bool
 }
 
 // NewClient makes no request.
@@ -52,22 +54,24 @@ func NewClient(config *rest.Config) (*Client, error) {
 	config.RateLimiter, config.QPS = nil, -1
 	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
 
-	httpClient, err := rest.HTTPClientFor(config)
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: requestTimeout}).DialContext
+	}
+	connections := connrotation.NewDialer(config.Dial)
+	config.Dial = connections.DialContext
+
+	restClient, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("building an API client: %w", err)
 	}
-	restClient, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, fmt.Errorf("building an API client: %w", err)
-	}
-	return &Client{rest: restClient, http: httpClient}, nil
+	return &Client{rest: restClient, connections: connections}, nil
 }
 
 // Idle slows down polls and forbidden requests, once nothing waits for them.
 func (c *Client) Idle() { c.idle.Store(true) }
 
-// Close drops the idle connections.
-func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
+// Close drops the connections.
+func (c *Client) Close() { c.connections.CloseAll() }
 
 func (c *Client) request(verb, path string) *rest.Request {
 	return c.rest.Verb(verb).AbsPath(path).MaxRetries(0)

@@ -41,11 +41,14 @@ func (f *follower[W, T, P]) follow(ctx context.Context) {
 		} else if time.Since(began) > lastRetry {
 			retry = backoff{}
 		}
-		delay := retry.next()
-		if f.client.idle.Load() && ((polled && err == nil) || apierrors.IsForbidden(err)) {
-			delay = idleRetry
+		switch idle := f.client.idle.Load(); {
+		case idle && polled && err == nil:
+			pause(ctx, idleRetry, f.mirror.refresh)
+		case idle && apierrors.IsForbidden(err): // An API server that is starting says so too, for a moment.
+			pause(ctx, retry.next(idleRetry), f.mirror.refresh)
+		default:
+			pause(ctx, retry.next(lastRetry), f.mirror.refresh)
 		}
-		pause(ctx, delay, f.mirror.refresh)
 	}
 }
 

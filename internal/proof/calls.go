@@ -30,6 +30,9 @@ func (s *step) callService(t *target, o *opening, route route, effect Effect) {
 				"where a pod cannot reach itself through a Service (no hairpin, an egress policy), install the canary", s.policy.Port),
 			Err: finding.Err,
 		}
+		if effect == Advice {
+			finding.Fix = "none is needed, since the API server's own call passed: a pod without hairpin, or under an egress policy, cannot call itself"
+		}
 	}
 	s.addCall(stage, effect, finding, r, t, o)
 }
@@ -85,7 +88,7 @@ func (s *step) call(t *target, o *opening, attempt Attempt) *record {
 	if o.routeLost && !s.wasReady() {
 		s.void(r)
 	}
-	if s.fitSince.IsZero() {
+	if s.fitSince.IsZero() && (!s.wasReady() || s.seen.Stopping) {
 		r.firstTry = s.fitSince
 	} else if o.reachable {
 		r.rouse(servingEndpoints(t) + string(attempt.Entry.CABundle))
@@ -97,11 +100,10 @@ func (s *step) call(t *target, o *opening, attempt Attempt) *record {
 // addCall never holds a call that a peer may have failed against this pod.
 func (s *step) addCall(stage diagnosis.Stage, effect Effect, finding *diagnosis.Finding, r *record, t *target, o *opening) {
 	switch {
-	case r.passed, r.Fault == nil, !o.peerServing():
+	case r.passed, r.Fault == nil, !o.peerServing(), effect == Advice:
 	case r.Fault.Reason == diagnosis.PermissionDenied, r.Fault.Reason == diagnosis.APIUnavailable:
 	case r.began.Before(o.peerServingSince) && !s.wasReady():
 		finding = pending("a call through Service " + t.name.String() + ", which a peer now serves")
-	case effect == Advice && finding.Reason == diagnosis.Pending:
 	default:
 		fix := finding.Fix
 		if fix == "" {

@@ -40,6 +40,9 @@ func (s *step) listener(scope scope) {
 	if len(scope.entries) > 0 {
 		attempt.Entry = scope.entries[0]
 	}
+	if r := s.records[attempt.Task]; r != nil && r.passed {
+		s.mutualTLS = r.MutualTLS
+	}
 	switch {
 	case s.wasReady():
 		s.recheckListener(attempt)

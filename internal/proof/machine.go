@@ -24,6 +24,8 @@ type Machine struct {
 	readySince time.Time
 	// served means that the pod has been seen behind a Service as Ready.
 	served bool
+	// mutualTLS means that the listener demands a client certificate.
+	mutualTLS bool
 }
 
 // Plan is the verdict, and the work that is due.
@@ -63,6 +65,8 @@ type step struct {
 	plan Plan
 	// serving means that a Service lists this pod as Ready, and not from before a restart.
 	serving bool
+	// trusted has the caBundles that trust the served chain.
+	trusted [][]byte
 }
 
 // Step evaluates every stage afresh.

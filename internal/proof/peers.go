@@ -13,6 +13,8 @@ import (
 // maxGreetings keeps a Service with very many pods from making each dial all the others.
 const maxGreetings = 16
 
+const narrowSelector = "narrow the Service's selector to this operator's pods"
+
 func isServing(endpoint webhooks.Endpoint) bool { return endpoint.Serving }
 
 func servingPeers(t *target) []string {
@@ -47,12 +49,21 @@ func (s *step) greetPeers(t *target, route route) bool {
 		s.track(task).rouse(fmt.Sprint(peer.Serving))
 		r := s.try(Attempt{Task: task, Entry: route.entry}, false)
 		settled = settled && r.passed
+		// Only a refusal counts: a policy may well drop calls between pods.
+		if peer.Serving && r.Fault != nil && r.Fault.Reason == diagnosis.ConnectionRefused && r.began.Sub(r.firstTry) >= s.patience() {
+			s.add(diagnosis.StageService, Advice, &diagnosis.Finding{
+				Reason:   diagnosis.ForeignEndpoint,
+				Cause:    fmt.Sprintf("%s is Ready behind Service %s but does not listen on port %d, so the calls that reach it fail", peer, t.name, peer.Port),
+				Evidence: r.Fault.Evidence,
+				Fix:      narrowSelector,
+			})
+		}
 		if len(r.Chain) > 0 && r.Chain[0].VerifyHostname(webhooks.ServerName(t.name)) != nil {
 			s.add(diagnosis.StageService, Advice, &diagnosis.Finding{
 				Reason:   diagnosis.ForeignEndpoint,
 				Cause:    fmt.Sprintf("%s is behind Service %s but has no certificate for it, so the calls that reach it fail", peer, t.name),
 				Evidence: "its certificate is valid for " + plaintext.List(r.Chain[0].DNSNames),
-				Fix:      "narrow the Service's selector to this operator's pods",
+				Fix:      narrowSelector,
 			})
 			// It may be one of ours, and get a new certificate.
 			if !s.before(r.began.Add(lastReadyRetry)) {

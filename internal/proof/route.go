@@ -15,7 +15,7 @@ import (
 // route is a port of a Service that entries call, and that may lead to this pod.
 type route struct {
 	port corev1.ServicePort
-	// entry is the first that calls it.
+	// entry calls it, and trusts the certificate if any that calls it does.
 	entry webhooks.Entry
 	// listed means that the EndpointSlices show it leading here.
 	listed bool
@@ -71,12 +71,17 @@ func (s *step) findRoutes(t *target) []route {
 	var seen []int32
 	for _, entry := range t.entries {
 		if slices.Contains(seen, entry.Port) {
+			if i := slices.IndexFunc(routes, func(r route) bool { return r.port.Port == entry.Port }); i >= 0 && !s.trusts(routes[i].entry) {
+				routes[i].entry = entry
+			}
 			continue
 		}
 		seen = append(seen, entry.Port)
 		port, fault := webhooks.ResolvePort(t.service.Service, entry.Port)
 		if fault == nil {
 			fault = s.notSelected(t)
+		} else {
+			fault.Evidence += fmt.Sprintf("; %s calls port %d", entry, entry.Port)
 		}
 		if fault == nil {
 			fault = s.wrongTargetPort(t, port, entry)
@@ -104,12 +109,16 @@ func (s *step) notListed(t *target) *diagnosis.Finding {
 	if s.fitSince.IsZero() || s.before(s.fitSince.Add(s.patience())) {
 		return pending("Service " + t.name.String() + " to list this pod")
 	}
-	return &diagnosis.Finding{
+	finding := &diagnosis.Finding{
 		Reason:   diagnosis.NoEndpoints,
 		Cause:    fmt.Sprintf("Service %s does not list pod %s", t.name, s.policy.Pod.Name),
 		Evidence: "none of its EndpointSlices has the pod",
 		Fix:      "check that the Service's selector matches the pod's labels, and that kube-controller-manager is running",
 	}
+	if blocked := s.blockedEndpoints(t); blocked != nil {
+		finding.Evidence, finding.Fix = blocked.Cause, blocked.Fix
+	}
+	return finding
 }
 
 // wrongTargetPort lets another port pass if our mark comes back from it, as it does through a proxy in the pod.

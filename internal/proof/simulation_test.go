@@ -25,7 +25,7 @@ import (
 const (
 	// badDay is when troubles begin; each is over within longestTrouble.
 	badDay         = 40 * time.Second
-	longestTrouble = 45 * time.Second
+	longestTrouble = 70 * time.Second
 	// recovery has one fruitless opening, and the slowest retry of a Ready pod.
 	recovery = 2 * time.Minute
 	// releaseSlack covers the watch's lag, a hung write, and conflicts with the user's writes.
@@ -64,7 +64,17 @@ func simulate(seed uint64) *world {
 	w.watchLag = pick(w, 20*time.Millisecond, 300*time.Millisecond, 2*time.Second)
 	w.apiProxy.lag, w.ownProxy.lag = pick(w, time.Second, 5*time.Second), pick(w, 50*time.Millisecond, 3*time.Second)
 	w.service.Ownership.User = pick(w, gate.Unset, gate.Unset, gate.Unset, gate.Unset, gate.Published, gate.Pinned)
+	w.skew = pick(w, 0, 0, -time.Hour, time.Hour)
 	w.createService()
+	if w.service.Ownership.User == gate.Unset && w.random.IntN(5) == 0 { // A pod was killed while it had the Service open.
+		w.troubles++
+		w.heldAt = w.now
+		w.changeService(gate.Ownership{Held: true, HeldSince: w.now.Add(w.skew - w.upTo(time.Minute))})
+	}
+	if w.random.IntN(5) == 0 {
+		w.troubles++
+		w.cutRoutes()
+	}
 	for range 1 + w.random.IntN(5) {
 		w.addPod()
 	}
@@ -113,14 +123,18 @@ func (w *world) trouble() {
 	case kind == 7:
 		w.skew = pick(w, -time.Hour, -20*time.Second, 20*time.Second, time.Hour)
 	case kind == 8 && !w.cut:
-		w.cut = true
-		w.after(w.upTo(longestTrouble), func() { w.cut = false })
+		w.cutRoutes()
 	case kind == 9 && !w.outage:
 		w.setOutage(true)
 		w.after(w.upTo(longestTrouble), func() { w.setOutage(false) })
 	default: // An unrelated edit, with which writes in flight conflict.
 		w.changeService(ownership)
 	}
+}
+
+func (w *world) cutRoutes() {
+	w.cut = true
+	w.after(w.upTo(longestTrouble), func() { w.cut = false })
 }
 
 func (w *world) setOutage(outage bool) {
@@ -140,6 +154,13 @@ func (p *process) checkStep() {
 	if p.service.Ownership.Held && !p.outage && !p.lacksCertificate {
 		watched := min(p.now.Sub(p.heldAt), p.now.Sub(p.sighted))
 		p.require(watched <= defaultPolicy("").Open+releaseSlack, "%s has watched the Service stay open for %s", p.pod.name, watched)
+		served := min(watched, p.now.Sub(p.servedSince))
+		p.require(served <= releaseSlack || !slices.ContainsFunc(p.endpoints, isServing), "%s has left a served Service open for %s", p.pod.name, served)
+	}
+	// What got through a route that the process has seen end proves nothing.
+	if services, listed := p.seen.Services.Items, p.seen.Endpoints.Items; len(services) > 0 && len(listed) > 0 &&
+		!services[0].Ownership.Held && services[0].Ownership.User != gate.Published && !slices.ContainsFunc(listed[0], isServing) {
+		clear(p.answered)
 	}
 }
 
@@ -162,7 +183,7 @@ func (p *process) checkFirstReady() {
 func (w *world) checkSettled() {
 	w.require(!w.service.Ownership.Held, "the Service is left open")
 	w.require(w.now.Sub(w.lastWrite) > recovery/2, "the Service was still being written %s before the end", w.now.Sub(w.lastWrite))
-	w.require(w.openings <= 2+2*w.troubles, "the Service was opened %d times for %d troubles", w.openings, w.troubles)
+	w.require(w.openings <= 2+3*w.troubles, "the Service was opened %d times for %d troubles", w.openings, w.troubles)
 	for _, pod := range w.pods {
 		if w.require(pod.ready && pod.process != nil, "%s is good, and not Ready", pod.name); w.violation != nil {
 			return

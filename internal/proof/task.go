@@ -59,6 +59,8 @@ type Result struct {
 	Fault *diagnosis.Finding
 	// Chain is what a handshake was shown.
 	Chain []*x509.Certificate
+	// MutualTLS means that the server demanded a client certificate.
+	MutualTLS bool
 }
 
 // record is what is known of a task.

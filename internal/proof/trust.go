@@ -12,11 +12,8 @@ import (
 	"github.com/webhookready/webhookready/internal/webhooks"
 )
 
-const (
-	stallAdvice = "; this pod stays unready until then, so an install or rollout stalls if the caBundle is written only by a post-install hook, " +
-		"or only by the leader for its own certificate: inject it earlier, share one Secret among the replicas, or set WEBHOOKREADY_PROOF=local"
-	rotationAdvice = "; while a CA rotates keep both in the caBundle, and give the field one writer"
-)
+const stallAdvice = "; this pod stays unready until then, so an install or rollout stalls if the caBundle is written only by a post-install hook, " +
+	"or only by the leader for its own certificate: inject it earlier, share one Secret among the replicas, or set WEBHOOKREADY_PROOF=local"
 
 func (s *step) trust(scope scope) {
 	const stage = diagnosis.StageTrust
@@ -36,6 +33,24 @@ func (s *step) trust(scope scope) {
 			s.add(stage, Advice, entry.BlocksOwnPods(s.namespace(), pod.Labels))
 		}
 	}
+	for _, t := range scope.targets {
+		s.add(stage, Advice, s.blockedEndpoints(t))
+	}
+}
+
+func (s *step) blockedEndpoints(t *target) *diagnosis.Finding {
+	if t.selects {
+		for _, entry := range t.entries {
+			if finding := entry.BlocksOwnEndpoints(s.namespace(), t.service.Service); finding != nil {
+				return finding
+			}
+		}
+	}
+	return nil
+}
+
+func (s *step) trusts(entry webhooks.Entry) bool {
+	return slices.ContainsFunc(s.trusted, func(bundle []byte) bool { return bytes.Equal(bundle, entry.CABundle) })
 }
 
 // readSources reports whether all that could hold entries has been read, and all that was named exists.
@@ -68,6 +83,8 @@ func (s *step) verifyEntries(entries []webhooks.Entry, current bool) {
 	for _, group := range groups {
 		if finding := s.seen.Verify(group); finding != nil {
 			distrust = append(distrust, *finding)
+		} else {
+			s.trusted = append(s.trusted, group.CABundle)
 		}
 	}
 	effect := Unproved
@@ -75,11 +92,7 @@ func (s *step) verifyEntries(entries []webhooks.Entry, current bool) {
 		effect = Block
 	}
 	for _, finding := range distrust {
-		switch {
-		case finding.Reason == diagnosis.WrongName:
-		case s.wasReady():
-			finding.Fix += rotationAdvice
-		case effect == Block:
+		if effect == Block && !s.wasReady() && finding.Reason != diagnosis.WrongName {
 			finding.Fix += stallAdvice
 		}
 		s.add(diagnosis.StageTrust, effect, &finding)

@@ -32,10 +32,11 @@ type world struct {
 	// cut breaks the Service's routes. outage takes the API server away.
 	cut, outage bool
 
-	service   proof.Service
-	version   int
-	heldAt    time.Time
-	endpoints []webhooks.Endpoint
+	service     proof.Service
+	version     int
+	servedSince time.Time
+	heldAt      time.Time
+	endpoints   []webhooks.Endpoint
 	// slices is the EndpointSlice controller's queue.
 	slices             stream
 	apiProxy, ownProxy proxy
@@ -68,7 +69,7 @@ func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
 func (a agenda) Less(i, j int) bool {
 	return a[i].at.Before(a[j].at) || (a[i].at.Equal(a[j].at) && a[i].order < a[j].order)
 }
-func (a *agenda) Push(item any) { *a = append(*a, item.(event)) } //nolint:forcetypeassert // Only after pushes.
+func (a *agenda) Push(item any) { *a = append(*a, item.(event)) }
 func (a *agenda) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
@@ -83,7 +84,7 @@ func (w *world) after(delay time.Duration, run func()) {
 func (w *world) runFor(duration time.Duration) {
 	end := w.now.Add(duration)
 	for w.violation == nil && len(w.agenda) > 0 && !w.agenda[0].at.After(end) {
-		next := heap.Pop(&w.agenda).(event) //nolint:forcetypeassert // Only after pushes.
+		next := heap.Pop(&w.agenda).(event)
 		w.now = next.at
 		next.run()
 	}
@@ -141,6 +142,9 @@ func (w *world) syncEndpoints() {
 		})
 	}
 	w.send(&w.slices, 200*time.Millisecond, func() {
+		if !slices.ContainsFunc(w.endpoints, isServing) {
+			w.servedSince = w.now
+		}
 		w.endpoints = endpoints
 		for _, proxy := range []*proxy{&w.apiProxy, &w.ownProxy} {
 			w.send(&proxy.stream, proxy.lag, func() { proxy.endpoints = endpoints })
@@ -152,6 +156,8 @@ func (w *world) syncEndpoints() {
 		}
 	})
 }
+
+func isServing(endpoint webhooks.Endpoint) bool { return endpoint.Serving }
 
 // dial reports whether a call through the proxy reaches a pod that answers.
 func (w *world) dial(through *proxy) bool {

@@ -6,6 +6,7 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -31,8 +32,10 @@ type Namespace struct {
 	Labels labels.Set
 }
 
-// Request is a write to a namespaced object of the core API group.
+// Request is a write to a namespaced object of version v1.
 type Request struct {
+	// Group is empty for the core API group.
+	Group     string
 	Resource  corev1.ResourceName
 	Operation admissionregistrationv1.OperationType
 	Namespace Namespace
@@ -57,7 +60,7 @@ func (e Entry) Matches(request Request) Match {
 func (r Request) coveredBy(rule admissionregistrationv1.RuleWithOperations) bool {
 	resource := string(r.Resource)
 	return hasAny(rule.Operations, admissionregistrationv1.OperationAll, r.Operation) &&
-		hasAny(rule.APIGroups, "*", corev1.GroupName) && hasAny(rule.APIVersions, "*", "v1") &&
+		hasAny(rule.APIGroups, "*", r.Group) && hasAny(rule.APIVersions, "*", "v1") &&
 		hasAny(rule.Resources, "*", "*/*", resource, resource+"/*") &&
 		(rule.Scope == nil || *rule.Scope != admissionregistrationv1.ClusterScope)
 }
@@ -99,15 +102,34 @@ func selector(from *metav1.LabelSelector) labels.Selector {
 
 // BlocksOwnPods reports an entry that must admit the very pods that serve it.
 func (e Entry) BlocksOwnPods(namespace Namespace, podLabels labels.Set) *diagnosis.Finding {
-	create := Request{Resource: corev1.ResourcePods, Operation: admissionregistrationv1.Create, Namespace: namespace, Labels: []labels.Set{podLabels}}
-	if e.FailOpen || e.Matches(create) != Always {
+	return e.blocks("the pods that serve it, so once none runs, none can be created", Request{
+		Resource: corev1.ResourcePods, Operation: admissionregistrationv1.Create, Namespace: namespace, Labels: []labels.Set{podLabels},
+	})
+}
+
+// BlocksOwnEndpoints reports an entry that must admit the listing of the pods that serve it.
+func (e Entry) BlocksOwnEndpoints(namespace Namespace, service *corev1.Service) *diagnosis.Finding {
+	const consequence = "the EndpointSlices of its own Service, so once no pod is listed, none can be"
+	// The controller copies the Service's labels.
+	sliceLabels := labels.Merge(service.Labels, labels.Set{discoveryv1.LabelServiceName: service.Name})
+	request := Request{Group: discoveryv1.GroupName, Resource: "endpointslices", Namespace: namespace, Labels: []labels.Set{sliceLabels}}
+	for _, request.Operation = range []admissionregistrationv1.OperationType{admissionregistrationv1.Update, admissionregistrationv1.Create} {
+		if finding := e.blocks(consequence, request); finding != nil {
+			return finding
+		}
+	}
+	return nil
+}
+
+func (e Entry) blocks(what string, request Request) *diagnosis.Finding {
+	if e.FailOpen || e.Matches(request) != Always {
 		return nil
 	}
 	return &diagnosis.Finding{
 		Reason:   diagnosis.SelfBlockingEntry,
-		Cause:    fmt.Sprintf("%s must admit the pods that serve it, so once none runs, none can be created", e),
-		Evidence: fmt.Sprintf("it covers CREATE of pods in namespace %s with failurePolicy Fail", namespace.Name),
+		Cause:    fmt.Sprintf("%s must admit %s", e, what),
+		Evidence: fmt.Sprintf("it covers %s of %s in namespace %s with failurePolicy Fail", request.Operation, request.Resource, request.Namespace.Name),
 		Fix: fmt.Sprintf("give it the namespaceSelector {matchExpressions: [{key: %s, operator: NotIn, values: [%s]}]}",
-			corev1.LabelMetadataName, namespace.Name),
+			corev1.LabelMetadataName, request.Namespace.Name),
 	}
 }
