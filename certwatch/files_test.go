@@ -87,6 +87,26 @@ var _ = Describe("Files", func() {
 		Expect(presented(target)()).To(serve(oldPair))
 	})
 
+	It("that have yet to be read make a handshake wait, not fail", func() {
+		Expect(oldPair.Write(dir)).To(Succeed())
+		w := New(Options{CertDir: dir})
+		var called atomic.Bool
+		server, target := stockServer(dir, func(config *tls.Config) {
+			config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				called.Store(true)
+				return w.GetCertificate(hello)
+			}
+		})
+		run(server.Start)
+		run(func(ctx context.Context) error {
+			Eventually(called.Load).Should(BeTrue())
+			return w.Start(ctx)
+		})
+		var err error
+		Eventually(func() bool { _, err = presented(target)(); return called.Load() }).Should(BeTrue())
+		Expect(err).NotTo(HaveOccurred())
+	})
+
 	It("are followed through kubelet's swaps", func() {
 		w := started(Options{CertDir: dir})
 		for _, p := range []*testcert.Pair{oldPair, renewed, newPair, oldPair} {

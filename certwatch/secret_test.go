@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,6 +56,14 @@ var _ = Describe("A Secret", Ordered, ContinueOnFailure, func() {
 			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: options.Namespace}},
 		})).To(Succeed())
+		Eventually(func() (bool, error) {
+			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+				User:               options.Namespace,
+				ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: options.Namespace, Resource: "secrets", Name: "cert", Verb: verbs[0]},
+			}}
+			err := admin.Create(ctx, review)
+			return review.Status.Allowed, err
+		}).Should(BeTrue())
 	}
 	storeData := func(ctx context.Context, data secretData) {
 		if secret.Data = data; secret.UID == "" {
@@ -92,9 +101,6 @@ var _ = Describe("A Secret", Ordered, ContinueOnFailure, func() {
 
 	It("that is absent is not replaced by the files", func(ctx context.Context) {
 		grant(ctx, "list", "watch")
-		reader := must(client.New(options.Config, client.Options{}))
-		Eventually(reader.List).WithArguments(ctx, &corev1.SecretList{},
-			client.InNamespace(options.Namespace), client.MatchingFields{"metadata.name": "cert"}).Should(Succeed())
 		Expect(oldPair.Write(options.CertDir)).To(Succeed())
 		w := started(options)
 		Eventually(w.State).Should(haveFault(diagnosis.CertificateMissing))

@@ -44,6 +44,8 @@ type judgement struct {
 
 func (j *judgement) holdsAt(now time.Time) bool { return !now.Before(j.from) && now.Before(j.until) }
 
+func (j *judgement) pending() bool { return j.Fault != nil && j.Fault.Reason == diagnosis.Pending }
+
 // judge is pure.
 func judge(seen observations, expiryWarning time.Duration, now time.Time) *judgement {
 	pairs, problems := seen.available()

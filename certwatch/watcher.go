@@ -14,6 +14,9 @@ import (
 	"github.com/webhookready/webhookready/internal/certchain"
 )
 
+// firstReadWait is how long a handshake waits for a source that has yet to answer.
+const firstReadWait = 2 * time.Second
+
 // Watcher keeps a server's certificate up to date. It is safe for concurrent use.
 type Watcher struct {
 	options Options
@@ -26,6 +29,9 @@ type Watcher struct {
 	latest atomic.Pointer[judgement]
 
 	rejudged, askOwn, rereadSecret signal
+	// firstRead is closed once a source has answered.
+	firstRead     signal
+	firstReadOnce sync.Once
 
 	mu   sync.Mutex
 	seen observations
@@ -38,7 +44,7 @@ func New(options Options) *Watcher {
 		options:  options.withDefaults(),
 		now:      func() time.Time { return time.Now().Round(0) },
 		seen:     observations{wantSecret: options.CertSecret != ""},
-		rejudged: newSignal(), askOwn: newSignal(), rereadSecret: newSignal(),
+		rejudged: newSignal(), askOwn: newSignal(), rereadSecret: newSignal(), firstRead: newSignal(),
 	}
 	w.latest.Store(judge(w.seen, options.ExpiryWarning, w.now()))
 	return w
@@ -83,12 +89,18 @@ func (w *Watcher) ConfigureTLS(config *tls.Config) {
 	config.GetCertificate = w.delegate(config.GetCertificate, config.Certificates)
 }
 
-// GetCertificate is for [tls.Config]. It fails only while no pair has ever been loaded.
+// GetCertificate is for [tls.Config]. It fails only while no pair has ever been
+// loaded. A handshake that comes before the first read waits up to 2 seconds for it.
 func (w *Watcher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if w.isOwnQuestion(hello) {
 		return nil, errAskedItself
 	}
 	current := w.current()
+	// A restarted container gets calls at once, because its pod is still behind the Service.
+	if current.pending() && hello != nil && hello.Context() != nil {
+		w.firstRead.wait(hello.Context(), firstReadWait)
+		current = w.current()
+	}
 	if current.served == nil {
 		return nil, current.Fault
 	}
@@ -154,6 +166,9 @@ func (w *Watcher) rejudgeAndUnlock() *judgement {
 	previous := w.latest.Swap(next)
 	w.mu.Unlock()
 
+	if !next.pending() {
+		w.firstReadOnce.Do(func() { close(w.firstRead) })
+	}
 	w.rejudged.raise()
 	w.log(previous, next)
 	if w.options.OnChange != nil {
