@@ -51,7 +51,7 @@ func newCheckCommand(cluster *clusterFlags) *cobra.Command {
 	// A webhook's own timeout can be 30 s, and the API server's error comes only after it.
 	flags := newInspectFlags(cmd, cluster, time.Minute)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return flags.run(cmd, args, func(ctx context.Context, inspector *inspect.Inspector) (*inspect.Report, error) {
+		return flags.run(cmd, args, func(ctx context.Context, inspector *inspect.Inspector) (*inspect.Result, error) {
 			report := inspector.Check(ctx)
 			if obstacles := report.Obstacles(); len(obstacles) > 0 && obstacles[0].Reason == diagnosis.TargetMissing && obstacles[0].Severity == inspect.Fault {
 				return report, exitUsage
@@ -84,7 +84,7 @@ func newWaitCommand(cluster *clusterFlags) *cobra.Command {
 		}
 		progress := newProgress(cmd.ErrOrStderr())
 		flags.options.Progress = progress.show
-		return flags.run(cmd, args, func(ctx context.Context, inspector *inspect.Inspector) (*inspect.Report, error) {
+		return flags.run(cmd, args, func(ctx context.Context, inspector *inspect.Inspector) (*inspect.Result, error) {
 			report := inspector.Wait(ctx)
 			progress.finish(report, ctx.Err())
 			return report, exitCodeOf(report)
@@ -93,7 +93,7 @@ func newWaitCommand(cluster *clusterFlags) *cobra.Command {
 	return cmd
 }
 
-func exitCodeOf(report *inspect.Report) exitCode {
+func exitCodeOf(report *inspect.Result) exitCode {
 	switch {
 	case report.Verdict == inspect.Callable:
 		return exitCallable

@@ -119,7 +119,7 @@ func newInspectFlags(cmd *cobra.Command, cluster *clusterFlags, timeout time.Dur
 }
 
 // run reads all input before the first request, then prints what the command found.
-func (f *inspectFlags) run(cmd *cobra.Command, args []string, do func(context.Context, *inspect.Inspector) (*inspect.Report, error)) error {
+func (f *inspectFlags) run(cmd *cobra.Command, args []string, do func(context.Context, *inspect.Inspector) (*inspect.Result, error)) error {
 	printer, known := printers[f.output]
 	if !known {
 		return fmt.Errorf("the output format %q is not text or json", f.output)

@@ -11,7 +11,7 @@ import (
 	"github.com/webhookready/webhookready/internal/webhooks"
 )
 
-var printers = map[string]func(io.Writer, *inspect.Report) error{"text": printText, "json": printJSON}
+var printers = map[string]func(io.Writer, *inspect.Result) error{"text": printText, "json": printJSON}
 
 var verdictWords = map[inspect.Verdict]string{
 	inspect.Callable: "callable", inspect.NotCallable: "NOT CALLABLE", inspect.Unknown: "CANNOT TELL",
@@ -21,7 +21,7 @@ var basisWords = map[inspect.Basis]string{
 	inspect.Proved: " (proved)", inspect.RouteProved: " (route proved)", inspect.Inferred: " (inferred)",
 }
 
-func printJSON(w io.Writer, report *inspect.Report) error {
+func printJSON(w io.Writer, report *inspect.Result) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
@@ -34,7 +34,7 @@ type page struct {
 	printed map[string]bool
 }
 
-func printText(w io.Writer, report *inspect.Report) error {
+func printText(w io.Writer, report *inspect.Result) error {
 	p := &page{printed: map[string]bool{}}
 	// The worst come last, where a terminal leaves them in sight.
 	order := []inspect.Verdict{inspect.Callable, inspect.Unknown, inspect.NotCallable}

@@ -40,7 +40,7 @@ func newProgress(out io.Writer) *progress {
 	return p
 }
 
-func (p *progress) show(report *inspect.Report) {
+func (p *progress) show(report *inspect.Result) {
 	obstacle := report.Obstacles()[0]
 	state := fmt.Sprintf("%s: %s", obstacle.Reason, obstacle.Cause)
 	line := fmt.Sprintf("[%s] waiting: %s", p.elapsed(), state)
@@ -52,7 +52,7 @@ func (p *progress) show(report *inspect.Report) {
 	}
 }
 
-func (p *progress) finish(report *inspect.Report, why error) {
+func (p *progress) finish(report *inspect.Result, why error) {
 	if p.width > 0 {
 		_, _ = fmt.Fprint(p.out, clearLine)
 	}

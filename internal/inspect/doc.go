@@ -3,5 +3,5 @@
 // stores nothing: every write that it sends is a dry run.
 //
 // An [Inspector] does the I/O and fills an observation. The judge turns that
-// into a [Report], as a pure function.
+// into a [Result], as a pure function.
 package inspect

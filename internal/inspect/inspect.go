@@ -42,7 +42,7 @@ type Options struct {
 	// AcceptInferred lets it end without a call through the Service.
 	AcceptInferred bool
 	// Progress gets each report that does not end the wait.
-	Progress func(*Report)
+	Progress func(*Result)
 }
 
 func (o Options) validate() error {
@@ -110,7 +110,7 @@ func (in *Inspector) Close() {
 }
 
 // Check inspects the target once. What cannot be found out is in the report.
-func (in *Inspector) Check(ctx context.Context) *Report {
+func (in *Inspector) Check(ctx context.Context) *Result {
 	o := &observation{}
 	in.read(ctx, o)
 	in.probe(ctx, o)

@@ -24,14 +24,14 @@ type judge struct {
 	witnesses map[route][]entry
 }
 
-func (j judge) report() *Report {
+func (j judge) report() *Result {
 	j.calls, j.witnesses = map[entryID]calls{}, map[route][]entry{}
 	for _, e := range j.entries {
 		if j.calls[e.id()] = j.callsTo(e); j.calls[e.id()].proof != "" {
 			j.witnesses[e.route()] = append(j.witnesses[e.route()], e)
 		}
 	}
-	report := &Report{Version: reportVersion, Target: inert(j.options.Target.String()), Findings: j.generalFindings(), Webhooks: []Webhook{}}
+	report := &Result{Version: reportVersion, Target: inert(j.options.Target.String()), Findings: j.generalFindings(), Webhooks: []Webhook{}}
 	for _, e := range j.entries {
 		report.Webhooks = append(report.Webhooks, j.webhook(e))
 	}

@@ -111,8 +111,10 @@ func (j judge) cannotCall(e entry, d dryRun) *diagnosis.Finding {
 		finding.Reason, finding.Fix = reason, "renew the certificate, and check the clocks"
 	case diagnosis.UnknownAuthority, diagnosis.WrongName:
 		finding.Fix = "make the caBundle and the certificate agree; " + finding.Fix
-	case diagnosis.ConnectionRefused:
-		finding.Fix = "if the pods listen, kube-proxy on the API server's host has not caught up, or a firewall rejects the call: " + finding.Fix
+	case diagnosis.ConnectionRefused, diagnosis.Timeout, diagnosis.NoRoute:
+		if e.URL == "" {
+			finding.Fix = "mend any other fault first; if the pods are sound, wait for kube-proxy on the API server's host to catch up, or " + finding.Fix
+		}
 	case diagnosis.CallFailed:
 		if d.madeUp() {
 			finding.Fix = "look in the webhook's log; if it fails only on the made-up object, pass a real one with -f. Otherwise " + finding.Fix

@@ -61,9 +61,11 @@ func (j judge) judgePods(s *sheet, e entry) survey {
 		fault, faulty := faults[endpoint.Pod]
 		switch {
 		case faulty && gets:
-			if workload := workloadOf(b.pod(endpoint.Pod)); len(sound) > 0 && !sound[workload] {
-				s.add(Fault, diagnosis.StageService, foreign(e, endpoint, workload, fault))
-			} else if fault.stage == diagnosis.StageListener {
+			if len(sound) > 0 && !sound[workloadOf(b.pod(endpoint.Pod))] && fault.stage != diagnosis.StageAPIServer {
+				s.add(Fault, diagnosis.StageService, foreign(e, endpoint, fault))
+				continue
+			}
+			if fault.stage == diagnosis.StageListener {
 				s.add(Fault, fault.stage, b.troubles[endpoint.Pod].explain(endpoint.Pod))
 			}
 			s.add(Fault, fault.stage, fault.Finding)
@@ -211,11 +213,11 @@ func unreachable(name string, endpoint webhooks.Endpoint, seen *sight, reason di
 	}}
 }
 
-func foreign(e entry, endpoint webhooks.Endpoint, workload string, fault podFault) *diagnosis.Finding {
+func foreign(e entry, endpoint webhooks.Endpoint, fault podFault) *diagnosis.Finding {
 	return &diagnosis.Finding{
 		Reason:   diagnosis.ForeignEndpoint,
-		Cause:    fmt.Sprintf("Service %s also sends calls to pod %s of %s, which cannot answer them", e.Service, endpoint, workload),
-		Evidence: fault.Cause, Fix: "narrow the Service's selector, or change that pod's labels",
+		Cause:    fmt.Sprintf("Service %s also sends calls to pod %s, which belongs to another workload and cannot answer them", e.Service, endpoint),
+		Evidence: fault.Cause + "; " + fault.Evidence, Fix: "narrow the Service's selector, or change that pod's labels",
 	}
 }
 

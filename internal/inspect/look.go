@@ -120,8 +120,8 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 			_, err := in.askByProxy(ctx, v.socket, http.MethodGet, "/")
 			return err, err == nil
 		})
-		if refusal := new(proxyRefusal); errors.As(err, &refusal) {
-			v.sight.unproxied = unavailable(refusal.error, v.socket, "proxy", kube.VerbGet)
+		if refusal := new(proxyRefusal); errors.As(err, &refusal) || err != nil && ctx.Err() != nil {
+			v.sight.unproxied = unavailable(err, v.socket, "proxy", kube.VerbGet)
 		} else {
 			v.sight.proxy = err
 		}
@@ -129,7 +129,7 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 
 	switch {
 	case v.sight.unforwarded == nil && v.sight.handshake == nil:
-		//nolint:gosec // The chain was taken above, and is verified for each entry by the judge.
+		// The chain was taken above, and is verified for each entry by the judge.
 		config := &tls.Config{InsecureSkipVerify: true, ServerName: webhooks.ServerName(v.service)}
 		transport := &http.Transport{DialContext: forward.Dial, TLSClientConfig: config, MaxConnsPerHost: 2}
 		defer transport.CloseIdleConnections()
@@ -142,7 +142,7 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 	}
 }
 
-// shakeHands returns an error only if the tunnel failed.
+// shakeHands returns an error only if the tunnel failed or ctx ended, which say nothing about the pod.
 func (v *visit) shakeHands(ctx context.Context, forward *tunnel.Tunnel) error {
 	to := func(port int32) selfprobe.Target {
 		return selfprobe.Target{
@@ -151,7 +151,7 @@ func (v *visit) shakeHands(ctx context.Context, forward *tunnel.Tunnel) error {
 		}
 	}
 	chain, err := selfprobe.Handshake(ctx, to(v.port))
-	if errors.Is(err, tunnel.ErrBroken) || errors.Is(err, context.Canceled) {
+	if errors.Is(err, tunnel.ErrBroken) || err != nil && ctx.Err() != nil {
 		return err
 	}
 	v.sight.chain, v.sight.handshake = chain, err
@@ -214,6 +214,8 @@ func ask(ctx context.Context, transport http.RoundTripper, method, url string) (
 
 // proxyRefusal means that the API server did not try to reach the pod.
 type proxyRefusal struct{ error }
+
+func (r *proxyRefusal) Unwrap() error { return r.error }
 
 func (in *Inspector) askByProxy(ctx context.Context, at socket, method, path string) (int, error) {
 	location := in.rest.Get().AbsPath("/api/v1/namespaces", at.service.Namespace, "pods", fmt.Sprintf("https:%s:%d", at.pod, at.port), "proxy").URL()

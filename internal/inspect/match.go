@@ -69,6 +69,10 @@ func (o *observation) match(e entry, r request) webhooks.Match {
 	if !e.covers(r.resource, r.operation) {
 		return webhooks.Never
 	}
+	// Parsing selectors for every pair of entry and dry run is slow, and most pairs end here.
+	if e.ObjectSelector != nil && labels.Conflicts(e.ObjectSelector.MatchLabels, r.labels) {
+		return webhooks.Never
+	}
 	// Entry.Matches knows only core resources, so it is left the selectors alone.
 	selectors, namespace := e.Entry, o.namespace(r.namespace)
 	selectors.Rules = everyWrite

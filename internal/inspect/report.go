@@ -50,8 +50,8 @@ const (
 	Warning Severity = "Warning"
 )
 
-// Report is the result of one inspection. Its text is safe to print.
-type Report struct {
+// Result is the report of one inspection. Its text is safe to print.
+type Result struct {
 	Version int     `json:"version"`
 	Target  string  `json:"target"`
 	Verdict Verdict `json:"verdict"`
@@ -105,7 +105,7 @@ func verdictOf(findings []Finding) Verdict {
 }
 
 // Obstacles returns the faults and then the gaps, each once.
-func (r *Report) Obstacles() []Finding {
+func (r *Result) Obstacles() []Finding {
 	all := slices.Clone(r.Findings)
 	for _, webhook := range r.Webhooks {
 		all = append(all, webhook.Findings...)
@@ -124,7 +124,7 @@ func (r *Report) Obstacles() []Finding {
 }
 
 // Err returns nil for Callable, and otherwise the obstacles as *diagnosis.Finding.
-func (r *Report) Err() error {
+func (r *Result) Err() error {
 	var errs []error
 	for _, obstacle := range r.Obstacles() {
 		errs = append(errs, &obstacle.Finding)

@@ -27,10 +27,10 @@ const (
 // Wait inspects until the target is callable, its rollout is complete, and
 // several calls in a row have passed. It returns the last report, also when ctx
 // ends or when nothing has changed for a while that only the user can change.
-func (in *Inspector) Wait(ctx context.Context) *Report {
+func (in *Inspector) Wait(ctx context.Context) *Result {
 	in.impatient = true
 	defer func() { in.impatient = false }()
-	var last *Report
+	var last *Result
 	hopeful := time.Now()
 	for {
 		o := &observation{}
@@ -93,12 +93,12 @@ func sleep(ctx context.Context, duration time.Duration) (completed bool) {
 }
 
 // hopeless reports that all that stands in the way is for the user to change.
-func hopeless(report *Report) bool {
+func hopeless(report *Result) bool {
 	lasting := []diagnosis.Reason{diagnosis.NotProved, diagnosis.PermissionDenied, diagnosis.ManifestRejected}
 	return !slices.ContainsFunc(report.Obstacles(), func(f Finding) bool { return !slices.Contains(lasting, f.Reason) })
 }
 
-func cutShort(report *Report, calls int) *Report {
+func cutShort(report *Result, calls int) *Result {
 	report.Findings = append(report.Findings, newFinding(Gap, diagnosis.StageAPIServer, &diagnosis.Finding{
 		Reason: diagnosis.Timeout, Cause: "time ran out after " + count(calls, "call") + " in a row had passed", Fix: "allow more time",
 	}))

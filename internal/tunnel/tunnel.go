@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/httpstream"
+	spdystream "k8s.io/apimachinery/pkg/util/httpstream/spdy"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
@@ -32,56 +33,90 @@ const (
 type Tunnel struct {
 	streams  httpstream.Connection
 	requests atomic.Int64
+	closed   atomic.Bool
 }
 
 // Open upgrades a request to the pod's portforward subresource at location.
 // Like kubectl, it tries WebSocket and then SPDY.
 func Open(ctx context.Context, config *rest.Config, location *url.URL) (*Tunnel, error) {
-	transport, upgrader, err := spdy.RoundTripperFor(config)
+	dialer, err := newDialer(ctx, config, location)
 	if err != nil {
 		return nil, err
+	}
+
+	streams, err := await(ctx, func() (httpstream.Connection, error) {
+		streams, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
+		return streams, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Tunnel{streams: streams}, nil
+}
+
+// await gives a context to a call that takes none. What it opens too late is closed.
+func await[T io.Closer](ctx context.Context, open func() (T, error)) (none T, err error) {
+	type result struct {
+		opened T
+		err    error
+	}
+	results := make(chan result)
+	go func() {
+		opened, err := open()
+		select {
+		case results <- result{opened, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = opened.Close()
+			}
+		}
+	}()
+	select {
+	case got := <-results:
+		return got.opened, got.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+func newDialer(ctx context.Context, config *rest.Config, location *url.URL) (httpstream.Dialer, error) {
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, err
+	}
+	options := spdystream.RoundTripperConfig{TLS: tlsConfig, Proxier: config.Proxy}
+	if config.Dial != nil {
+		// client-go's own constructors would go around the config's dialer.
+		options = spdystream.RoundTripperConfig{UpgradeTransport: &http.Transport{DialContext: config.Dial, TLSClientConfig: tlsConfig}}
+	}
+	upgrader, err := spdystream.NewRoundTripperWithConfig(options)
+	if err != nil {
+		return nil, err
+	}
+	transport, err := rest.HTTPWrappersForConfig(config, upgrader)
+	if err != nil {
+		return nil, err
+	}
+	plain := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, location)
+	if config.Dial != nil {
+		return plain, nil
 	}
 	websocket, err := portforward.NewSPDYOverWebsocketDialer(location, config)
 	if err != nil {
 		return nil, err
 	}
-	dialer := portforward.NewFallbackDialer(websocket,
-		spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, location),
-		func(error) bool { return ctx.Err() == nil })
-
-	// The dialers take no context, so a late connection is closed behind the caller.
-	type result struct {
-		streams httpstream.Connection
-		err     error
-	}
-	dialled := make(chan result)
-	go func() {
-		streams, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
-		select {
-		case dialled <- result{streams, err}:
-		case <-ctx.Done():
-			if err == nil {
-				_ = streams.Close()
-			}
-		}
-	}()
-	select {
-	case got := <-dialled:
-		if got.err != nil {
-			return nil, got.err
-		}
-		return &Tunnel{streams: got.streams}, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	return portforward.NewFallbackDialer(websocket, plain, func(error) bool { return ctx.Err() == nil }), nil
 }
 
 // Close ends every connection of the tunnel.
-func (t *Tunnel) Close() { _ = t.streams.Close() }
+func (t *Tunnel) Close() {
+	t.closed.Store(true)
+	_ = t.streams.Close()
+}
 
 // Dial connects to the address's port on the pod's loopback interface. If
 // nothing listens there, the first read or write says so.
-func (t *Tunnel) Dial(_ context.Context, _, address string) (net.Conn, error) {
+func (t *Tunnel) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	_, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
@@ -92,7 +127,7 @@ func (t *Tunnel) Dial(_ context.Context, _, address string) (net.Conn, error) {
 		headers.Set(corev1.StreamType, streamType)
 		headers.Set(corev1.PortHeader, port)
 		headers.Set(corev1.PortForwardRequestIDHeader, request)
-		stream, err := t.streams.CreateStream(headers)
+		stream, err := t.createStream(ctx, headers)
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrBroken, err)
 		}
@@ -127,6 +162,14 @@ func (t *Tunnel) Dial(_ context.Context, _, address string) (net.Conn, error) {
 		_ = data.Close()
 	}()
 	return c, nil
+}
+
+func (t *Tunnel) createStream(ctx context.Context, headers http.Header) (httpstream.Stream, error) {
+	// On a closed connection, CreateStream would wait 30 s for a reply.
+	if t.closed.Load() {
+		return nil, net.ErrClosed
+	}
+	return await(ctx, func() (httpstream.Stream, error) { return t.streams.CreateStream(headers) })
 }
 
 // ErrBroken marks a failure of the tunnel, which says nothing about the pod.
