@@ -95,10 +95,10 @@ func (in *Inspector) callCanaries(ctx context.Context, o *observation) map[entry
 		}
 		call := canaryCall{fault: canary.NotSelected(e.Entry)}
 		if match := canary.Matches(e.Entry, service, o.namespace(e.Service.Namespace)); match != webhooks.Never {
-			call = hedge(ctx, in.impatient, func(ctx context.Context) (canaryCall, bool) {
+			call = hedge(ctx, in.impatient, func(ctx context.Context) canaryCall {
 				answer, fault := canary.Call(ctx, in.kube, e.Entry, service)
-				return canaryCall{pod: answer.Pod, fault: fault}, fault == nil
-			})
+				return canaryCall{pod: answer.Pod, fault: fault}
+			}, func(call canaryCall) bool { return call.fault == nil })
 			if match == webhooks.Maybe && call.fault != nil && call.fault.Reason == diagnosis.CanaryUnanswered {
 				call.fault = canary.NotSelected(e.Entry)
 			}
@@ -265,10 +265,8 @@ func apiPath(version schema.GroupVersion) string {
 
 func (in *Inspector) sendAll(ctx context.Context, batch []*dryRun) {
 	inParallel(batch, func(d *dryRun) {
-		d.err = hedge(ctx, in.impatient, func(ctx context.Context) (error, bool) {
-			err := in.send(ctx, *d)
-			return err, !unanswered(err) && in.satisfied(err)
-		})
+		d.err = hedge(ctx, in.impatient, func(ctx context.Context) error { return in.send(ctx, *d) },
+			func(err error) bool { return !unanswered(err) && in.satisfied(err) })
 	})
 }
 

@@ -154,7 +154,13 @@ func (j judge) webhook(e entry) Webhook {
 		j.judgeService(&s, e)
 		pods = j.judgePods(&s, e)
 	}
-	s.add(Fault, diagnosis.StageAPIServer, called.failure)
+	if called.failure != nil {
+		failure := *called.failure
+		if verdictOf(s.findings) == NotCallable {
+			failure.Fix = "mend the other faults first; this probably follows from them"
+		}
+		s.add(Fault, diagnosis.StageAPIServer, &failure)
+	}
 	s.add(Warning, diagnosis.StageAPIServer, called.advice)
 
 	var basis Basis

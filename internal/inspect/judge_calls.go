@@ -113,7 +113,7 @@ func (j judge) cannotCall(e entry, d dryRun) *diagnosis.Finding {
 		finding.Fix = "make the caBundle and the certificate agree; " + finding.Fix
 	case diagnosis.ConnectionRefused, diagnosis.Timeout, diagnosis.NoRoute:
 		if e.URL == "" {
-			finding.Fix = "mend any other fault first; if the pods are sound, wait for kube-proxy on the API server's host to catch up, or " + finding.Fix
+			finding.Fix = "wait for kube-proxy on the API server's host to catch up, or " + finding.Fix
 		}
 	case diagnosis.CallFailed:
 		if d.madeUp() {

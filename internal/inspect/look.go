@@ -106,7 +106,7 @@ func otherPorts(pod *corev1.Pod, except int32) (ports []int32) {
 
 func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.Tunnel, error)) {
 	var forward *tunnel.Tunnel
-	together(func() {
+	together(func() { in.reach(ctx, v) }, func() {
 		var err error
 		if forward, err = open(); err == nil {
 			err = v.shakeHands(ctx, forward)
@@ -114,18 +114,10 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 		if err != nil {
 			v.sight.unforwarded = unavailable(err, v.socket, "portforward", kube.VerbCreate)
 		}
-	}, func() {
-		// The root, since a request to a webhook's path may leave a line in its log.
-		err := hedge(ctx, in.impatient, func(ctx context.Context) (error, bool) {
-			_, err := in.askByProxy(ctx, v.socket, http.MethodGet, "/")
-			return err, err == nil
-		})
-		if refusal := new(proxyRefusal); errors.As(err, &refusal) || err != nil && ctx.Err() != nil {
-			v.sight.unproxied = unavailable(err, v.socket, "proxy", kube.VerbGet)
-		} else {
-			v.sight.proxy = err
-		}
 	})
+	if len(v.sight.chain) > 0 && v.sight.proxy != nil && !unanswered(v.sight.proxy) {
+		in.reach(ctx, v) // The server may have started between the two.
+	}
 
 	switch {
 	case v.sight.unforwarded == nil && v.sight.handshake == nil:
@@ -139,6 +131,18 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 		})
 	case v.sight.proxied():
 		in.askPaths(ctx, v, func(method, path string) (int, error) { return in.askByProxy(ctx, v.socket, method, path) })
+	}
+}
+
+// reach asks for the root, since a request to a webhook's path may leave a line in its log.
+func (in *Inspector) reach(ctx context.Context, v *visit) {
+	err := hedge(ctx, in.impatient, func(ctx context.Context) error {
+		_, err := in.askByProxy(ctx, v.socket, http.MethodGet, "/")
+		return err
+	}, func(err error) bool { return err == nil })
+	v.sight.proxy = err
+	if refusal := new(proxyRefusal); errors.As(err, &refusal) || err != nil && ctx.Err() != nil {
+		v.sight.proxy, v.sight.unproxied = nil, unavailable(err, v.socket, "proxy", kube.VerbGet)
 	}
 }
 

@@ -34,10 +34,9 @@ func together(steps ...func()) { inParallel(steps, func(step func()) { step() })
 // while the first hangs, and returns any that passes: a connection begun before
 // a route opened can hang on for the webhook's whole timeout. The first is
 // left to finish, for only it can bring the API server's own error.
-func hedge[T any](ctx context.Context, impatient bool, try func(context.Context) (result T, passed bool)) T {
+func hedge[T any](ctx context.Context, impatient bool, try func(context.Context) T, passed func(T) bool) T {
 	if !impatient {
-		result, _ := try(ctx)
-		return result
+		return try(ctx)
 	}
 	var tries sync.WaitGroup
 	defer tries.Wait()
@@ -55,7 +54,7 @@ func hedge[T any](ctx context.Context, impatient bool, try func(context.Context)
 				ctx, cancel = context.WithTimeout(ctx, hedgeLife)
 				defer cancel()
 			}
-			if result, passed := try(ctx); passed || first {
+			if result := try(ctx); first || passed(result) {
 				select {
 				case results <- result:
 				default:

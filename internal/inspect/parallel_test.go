@@ -12,22 +12,22 @@ import (
 var _ = Describe("hedge", func() {
 	It("passes with a later try while the first hangs, and ends the first", func(ctx context.Context) {
 		var tries, running atomic.Int32
-		Expect(hedge(ctx, true, func(ctx context.Context) (int32, bool) {
+		Expect(hedge(ctx, true, func(ctx context.Context) int32 {
 			running.Add(1)
 			defer running.Add(-1)
 			try := tries.Add(1)
 			if try == 1 {
 				<-ctx.Done()
 			}
-			return try, try == 3
-		})).To(BeEquivalentTo(3))
+			return try
+		}, func(try int32) bool { return try == 3 })).To(BeEquivalentTo(3))
 		Expect(running.Load()).To(BeZero())
 	}, SpecTimeout(time.Minute))
 
 	It("fails with the first try's result, however slow", func(ctx context.Context) {
 		var tries atomic.Int32
 		third := make(chan struct{})
-		Expect(hedge(ctx, true, func(context.Context) (int32, bool) {
+		Expect(hedge(ctx, true, func(context.Context) int32 {
 			try := tries.Add(1)
 			switch try {
 			case 1:
@@ -35,7 +35,7 @@ var _ = Describe("hedge", func() {
 			case 3:
 				close(third)
 			}
-			return try, false
-		})).To(BeEquivalentTo(1))
+			return try
+		}, func(int32) bool { return false })).To(BeEquivalentTo(1))
 	}, SpecTimeout(time.Minute))
 })
