@@ -52,7 +52,7 @@ var _ = Describe("The pod's access to the API server", func() {
 	It("delays briefly when it is refused from the start, and tells the story afterwards", func(ctx context.Context) {
 		s := install(ctx, shape{})
 		s.program.before = func(p *pod) { p.SetAPIFault(envtest.Refuse) }
-		p := s.startReady(ctx)
+		p := s.start(ctx, freshInstall).awaitReady(ctx)
 		p.expectFinding(ctx, readiness.OutcomeWarning, unavailable)
 		Eventually(ctx, s.call).Should(Succeed())
 		p.SetAPIFault(envtest.NoFault)
@@ -63,7 +63,7 @@ var _ = Describe("The pod's access to the API server", func() {
 	It("delays briefly when it stalls from the start", func(ctx context.Context) {
 		s := install(ctx, shape{})
 		s.program.before = func(p *pod) { p.SetAPIFault(envtest.BlackHole) }
-		p := s.startReady(ctx)
+		p := s.start(ctx, freshInstall).awaitReady(ctx)
 		Eventually(ctx, s.call).Should(Succeed())
 		p.SetAPIFault(envtest.NoFault)
 		p.expectEvent(ctx, report{reason: "WebhooksUnproved"})

@@ -3,7 +3,6 @@ package faults_test
 import (
 	"context"
 	"slices"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -97,7 +96,7 @@ var _ = Describe("An entry", func() {
 		s := install(ctx, shape{})
 		s.removeAdmissionEntries(ctx)
 		s.program.paths = []string{convertPath}
-		p := s.startReady(ctx)
+		p := s.start(ctx, freshInstall).awaitReady(ctx)
 		p.expectReport(ctx, readiness.OutcomeWarning, says(diagnosis.StageTrust, diagnosis.NoEntries))
 		s.addCRD(ctx)
 		Eventually(ctx, p.findings).Should(BeEmpty())
@@ -157,7 +156,7 @@ var _ = Describe("An entry", func() {
 		})
 
 		It("lets the pod be Ready when the time is up, which cures it", func(ctx context.Context) {
-			p := fault{cause: coverServices}.strike(ctx, readiness.Limits{Delay: 2 * time.Second, InstallDelay: 2 * time.Second})
+			p := fault{cause: coverServices}.strike(ctx, readiness.Limits{Delay: 2 * delay, InstallDelay: 2 * delay})
 			p.expectEvent(ctx, refused)
 			p.expectEvent(ctx, report{reason: "WebhooksUnproved"})
 			p.expectRecovery(ctx)

@@ -69,8 +69,8 @@ var _ = Describe("The network", func() {
 				says(apiServer, diagnosis.APIServerCannotCall, "protocol version not supported", "allow TLS 1.2"))),
 	)
 
-	It("needs no canary to be proved by a server that demands TLS 1.3, which this API server speaks", func(ctx context.Context) {
-		s := install(ctx, withoutCanary)
+	It("carries calls to a server that demands TLS 1.3, which this API server speaks", func(ctx context.Context) {
+		s := install(ctx, shape{})
 		s.program.configure = func(c *envtest.Container, _ *readiness.Options) {
 			c.Webhook.TLSOpts = []func(*tls.Config){func(c *tls.Config) { c.MinVersion = tls.VersionTLS13 }}
 		}

@@ -129,7 +129,7 @@ var _ = Describe("The pod that is being replaced", func() {
 	})
 
 	// replaceUnderLag deletes a pod that has the API server's pooled connections and, for lag, its route.
-	replaceUnderLag := func(ctx context.Context, stock bool, lag time.Duration, drain readiness.Limits) (failures []error) {
+	replaceUnderLag := func(ctx context.Context, stock bool, lag time.Duration, drain readiness.Limits) (failures []error, log string) {
 		s := install(ctx, shape{})
 		s.program.stock = stock
 		drain.Delay = never
@@ -153,19 +153,24 @@ var _ = Describe("The pod that is being replaced", func() {
 			return deleted
 		}).Should(Receive(Succeed()))
 		call()
-		return failures
+		return failures, string(old.log.Contents())
 	}
 
 	It("serves until its routes and pooled connections have gone", func(ctx context.Context) {
-		Expect(replaceUnderLag(ctx, false, time.Second, readiness.Limits{DrainMin: delay, DrainMax: 9 * time.Second})).To(BeEmpty())
+		failures, log := replaceUnderLag(ctx, false, 2*time.Second, readiness.Limits{DrainMin: time.Second, DrainMax: 9 * time.Second})
+		Expect(failures).To(BeEmpty())
+		Expect(log).NotTo(ContainSubstring("DrainMax"))
 	})
 
-	It("loses calls if its routes outlast the drain", func(ctx context.Context) {
-		Expect(replaceUnderLag(ctx, false, never, readiness.Limits{DrainMax: delay})).NotTo(BeEmpty())
+	It("asks for a longer drain and grace period if its routes outlast them", func(ctx context.Context) {
+		failures, log := replaceUnderLag(ctx, false, never, readiness.Limits{DrainMax: time.Second})
+		Expect(failures).NotTo(BeEmpty())
+		Expect(log).To(MatchRegexp("calls still arrive.*DrainMax.*terminationGracePeriodSeconds"))
 	})
 
 	It("loses calls with the stock server", Label("control"), func(ctx context.Context) {
-		Expect(replaceUnderLag(ctx, true, never, readiness.Limits{})).NotTo(BeEmpty())
+		failures, _ := replaceUnderLag(ctx, true, 2*time.Second, readiness.Limits{})
+		Expect(failures).NotTo(BeEmpty())
 	})
 })
 

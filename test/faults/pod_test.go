@@ -3,11 +3,15 @@ package faults_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,11 +29,14 @@ import (
 const (
 	admittedLabel = "admitted"
 
-	// delay stands for the 15 s of Limits.Delay, and never for a limit that no spec reaches.
-	delay = 500 * time.Millisecond
+	// delay stands for the 15 s of Limits.Delay. A pod's first reads must fit into it.
+	delay = time.Second
+	// never is a limit that no spec reaches.
 	never = time.Hour
 	// pastTheLimit is long enough for a pod to become Ready if only delay holds it back.
-	pastTheLimit = delay + 300*time.Millisecond
+	pastTheLimit = delay + 200*time.Millisecond
+	// someProbes is long enough for kubelet to see a pod fail.
+	someProbes = 300 * time.Millisecond
 )
 
 var (
@@ -61,13 +68,14 @@ type pod struct {
 	server  *readiness.Server
 	manager manager.Manager
 	port    int
+	log     *gbytes.Buffer
 	started time.Time
 }
 
 // start returns once a pod that runs s.program has set its manager up.
 func (s *site) start(ctx context.Context, limits readiness.Limits) *pod {
 	GinkgoHelper()
-	p, program := &pod{site: s}, s.program
+	p, program := &pod{site: s, log: gbytes.NewBuffer()}, s.program
 	if limits.DrainMax == 0 {
 		limits.DrainMax = time.Millisecond
 	}
@@ -93,7 +101,8 @@ func (s *site) start(ctx context.Context, limits readiness.Limits) *pod {
 }
 
 func (p *pod) setUp(program program, container envtest.Container, limits readiness.Limits) (err error) {
-	options := readiness.Options{Config: container.Config, Dial: container.Dial, Limits: limits, Logger: GinkgoLogr.WithName(container.Pod.Name)}
+	logger := funcr.New(func(_, line string) { fmt.Fprintln(io.MultiWriter(p.log, GinkgoWriter), container.Pod, line) }, funcr.Options{})
+	options := readiness.Options{Config: container.Config, Dial: container.Dial, Limits: limits, Logger: logger}
 	if program.configure != nil {
 		program.configure(&container, &options)
 	}
@@ -125,7 +134,11 @@ func (p *pod) setUp(program program, container envtest.Container, limits readine
 // startReady returns a pod that has proved its webhooks.
 func (s *site) startReady(ctx context.Context) *pod {
 	GinkgoHelper()
-	p := s.start(ctx, freshInstall)
+	return s.start(ctx, readiness.Limits{Delay: 10 * delay, InstallDelay: never, InstallWindow: never}).awaitReady(ctx)
+}
+
+func (p *pod) awaitReady(ctx context.Context) *pod {
+	GinkgoHelper()
 	Eventually(ctx, p.Pod).Should(envtest.BeReady())
 	return p
 }

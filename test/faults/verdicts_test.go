@@ -48,7 +48,7 @@ func (p *pod) haveLine(prefix string, phrases []string) OmegaMatcher {
 func (p *pod) expectFinding(ctx context.Context, outcome readiness.Outcome, r report) {
 	GinkgoHelper()
 	prefix := fmt.Sprintf("%s %s %s: ", r.stage, outcome, r.reason)
-	Eventually(ctx, p.findings).Should(p.haveLine(prefix, r.phrases), "want %s%q", prefix, r.phrases)
+	Eventually(ctx, p.findings).Should(p.haveLine(prefix, append([]string{". Fix: "}, r.phrases...)), "want %s%q", prefix, r.phrases)
 }
 
 func (p *pod) expectEvent(ctx context.Context, r report) {
@@ -64,7 +64,7 @@ func (p *pod) expectReport(ctx context.Context, outcome readiness.Outcome, r rep
 
 func (p *pod) expectStaysUnready(ctx context.Context) {
 	GinkgoHelper()
-	Consistently(ctx, p.Pod).WithTimeout(pastTheLimit).ShouldNot(envtest.BeReady())
+	Consistently(ctx, p.Pod).WithTimeout(max(pastTheLimit-time.Since(p.started), someProbes)).ShouldNot(envtest.BeReady())
 	Expect(p.Done()).NotTo(BeClosed(), "the manager exited")
 }
 
@@ -73,7 +73,7 @@ func (p *pod) expectStaysReady(ctx context.Context) {
 	Consistently(ctx, func(g Gomega) {
 		g.Expect(p.server).To(envtest.BeReady())
 		g.Expect(p.Pod).To(envtest.BeReady())
-	}).WithTimeout(delay).Should(Succeed())
+	}).WithTimeout(someProbes).Should(Succeed())
 }
 
 // expectRecovery needs no check for a restart: nothing here restarts a pod.
