@@ -4,10 +4,19 @@ package e2e_test
 
 import (
 	"context"
+	"io/fs"
 	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
+	"github.com/onsi/gomega/gexec"
 
 	"github.com/webhookready/webhookready/test/cluster"
 	"github.com/webhookready/webhookready/test/fixture"
@@ -43,4 +52,67 @@ var _ = Describe("The harness", Label("harness"), func() {
 		writer.WaitCalls(ctx, 20)
 		Expect(writer.Stop()).To(HaveField("Failures", BeEmpty()))
 	})
+
+	DescribeTable("leaves nothing behind", func(ctx context.Context, signal syscall.Signal) {
+		hostedCluster(ctx, cluster.Options{}) // It must outlive its neighbour.
+		suite := startSuite(exec.CommandContext(ctx, os.Args[0], "-ginkgo.v", "-ginkgo.focus=stages the faults"))
+		Eventually(ctx, suite).WithTimeout(3 * fixture.Patience).Should(gbytes.Say("rejecting the API server's calls"))
+		name := regexp.MustCompile(`webhookready-e2e-\d+`).FindString(string(suite.Out.Contents()))
+		Expect(tracesOf(name)).To(ContainElements(HavePrefix("/proc/"), HavePrefix("/sys/fs/cgroup/"), HavePrefix(os.TempDir())))
+
+		suite.Signal(signal)
+		Eventually(ctx, suite).Should(gexec.Exit())
+		Eventually(ctx, tracesOf).WithArguments(name).Should(BeEmpty())
+		Expect(current.Crashed()).To(Succeed())
+	},
+		Entry("when interrupted", syscall.SIGINT),
+		Entry("when killed", Label("ci"), syscall.SIGKILL),
+	)
+
+	DescribeTable("on an existing cluster", func(ctx context.Context, kubeContext string, exitCode int, output string) {
+		c := hostedCluster(ctx, cluster.Options{})
+		cmd := c.Command(ctx, os.Args[0], "-ginkgo.no-color", "-ginkgo.focus=warns of nothing with 1|stages the faults")
+		// The node has the image already, so the command only reads the archive.
+		cmd.Env = append(cmd.Env, "E2E_CONTEXT="+kubeContext, "E2E_LOAD_IMAGE=tar --list --file")
+		suite := startSuite(cmd)
+		Eventually(ctx, suite).WithTimeout(3 * fixture.Patience).Should(gexec.Exit(exitCode))
+		Expect(suite).To(gbytes.Say(output))
+	},
+		Entry("runs the specs that need no host, and skips the others", "test", 0, `1 Passed \| 0 Failed`),
+		Entry("does not fall back to the current context", "misspelt", 1, `no context "misspelt"`),
+	)
 })
+
+// startSuite runs this suite in another process.
+func startSuite(cmd *exec.Cmd) *gexec.Session {
+	GinkgoHelper()
+	session, err := gexec.Start(cmd, nil, GinkgoWriter)
+	Expect(err).NotTo(HaveOccurred())
+	DeferCleanup(func() {
+		if session.Kill().Wait(fixture.Patience); CurrentSpecReport().Failed() {
+			GinkgoWriter.Printf("%s", session.Out.Contents())
+		}
+	})
+	return session
+}
+
+// tracesOf finds the directory, cgroups and processes of the cluster with that name.
+func tracesOf(name string) (traces []string) {
+	traces, _ = filepath.Glob(filepath.Join(os.TempDir(), name))
+	// Other processes come and go meanwhile, so errors are ignored.
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
+		if filepath.Base(path) == name {
+			traces = append(traces, path)
+		}
+		return nil
+	})
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		cgroups, _ := os.ReadFile(process + "/cgroup")
+		workDir, _ := os.Readlink(process + "/cwd")
+		if strings.Contains(string(cgroups)+workDir, name) {
+			traces = append(traces, process)
+		}
+	}
+	return traces
+}

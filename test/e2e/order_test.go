@@ -135,12 +135,12 @@ var _ = Describe("A pod that starts before what it needs", Label("order"), func(
 		deliverInOrder(ctx, fixture.Options{}, briefly, []latePiece{lateSecret, lateCABundle})
 	})
 
-	// By then every retry has backed off as far as it will.
+	// By then every retry has backed off as far as it will. A Service is awaited for only 15 s.
 	DescribeTable("is as quick after a long wait", func(ctx context.Context, piece latePiece) {
 		deliverInOrder(ctx, fixture.Options{CertSecret: true}, 25*time.Second, []latePiece{piece})
 	},
 		func(piece latePiece) string { return "for the " + string(piece) },
-		Entry(nil, lateSecret), Entry(nil, lateCABundle), Entry(nil, lateRBAC), Entry(nil, lateService),
+		Entry(nil, lateSecret), Entry(nil, lateCABundle), Entry(nil, lateRBAC),
 	)
 
 	Describe("with StartedChecker", Label("control"), func() {
