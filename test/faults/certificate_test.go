@@ -75,14 +75,6 @@ var _ = Describe("The certificate", func() {
 			cause:  func(_ context.Context, s *site) { s.mount(s.ca.Issue(expired(s.serverName()))) },
 			report: says(stage, diagnosis.CertificateExpired, theServerName, "2020-03-04"),
 		}),
-		Entry("while its intermediate is expired", fault{
-			cause: func(_ context.Context, s *site) {
-				intermediate := s.ca.Intermediate(expired("old intermediate"))
-				leaf := intermediate.IssueFor(s.serverName())
-				s.mountPEM(slices.Concat(leaf.CertPEM, intermediate.CertPEM), leaf.KeyPEM)
-			},
-			report: says(stage, diagnosis.CertificateExpired, "old intermediate", "2020-03-04"),
-		}),
 		Entry("while it is not valid yet", fault{
 			cause: func(_ context.Context, s *site) {
 				s.mount(s.ca.Issue(testcert.Spec{Names: []string{s.serverName()}, NotBefore: time.Now().Add(time.Hour)}))

@@ -81,6 +81,13 @@ var _ = Describe("An entry", func() {
 		s.start(ctx, patient).expectRecovery(ctx)
 	})
 
+	It("is proved by a canary that asks for v1beta1 reviews", func(ctx context.Context) {
+		s := install(ctx, shape{})
+		s.editValidating(ctx, canaryEntry, func(entry *validatingWebhook) { entry.AdmissionReviewVersions = []string{"v1beta1"} })
+		s.program.configure = func(_ *envtest.Container, o *readiness.Options) { o.Proof = readiness.ProofAPIServer }
+		s.start(ctx, patient).expectRecovery(ctx)
+	})
+
 	It("delays while a CRD that the options name does not exist", func(ctx context.Context) {
 		delays(ctx, fault{
 			cause: func(_ context.Context, s *site) {
@@ -117,6 +124,9 @@ var _ = Describe("An entry", func() {
 
 		DescribeTable("warns", warns,
 			Entry("by name", fault{cause: alsoCover("", "pods", create), report: selfBlocking}),
+			Entry("by their status, without which none gets an address", fault{
+				cause: alsoCover("", "pods/status", update), report: says(diagnosis.StageTrust, diagnosis.SelfBlockingEntry, validatingEntry, "pods/status"),
+			}),
 			Entry("by wildcards", fault{
 				cause: func(ctx context.Context, s *site) {
 					edit(ctx, s.mutating, func(c *mutatingConfig) {
@@ -153,6 +163,29 @@ var _ = Describe("An entry", func() {
 			p.expectReport(ctx, readiness.OutcomeDelayed, refused)
 			p.expectStaysUnready(ctx)
 			f.expectMended(ctx, p)
+		})
+
+		It("does not keep the Service open if it arrives after the opening", func(ctx context.Context) {
+			s := install(ctx, shape{})
+			s.SetLag(never)
+			p := s.start(ctx, patient)
+			Eventually(ctx, func() bool { return live(ctx, s.service).Spec.PublishNotReadyAddresses }).Should(BeTrue())
+			coverServices(ctx, s)
+			s.SetLag(0)
+			p.expectRecovery(ctx)
+		})
+
+		It("is named when it is another operator's, which is down", func(ctx context.Context) {
+			s, other := install(ctx, shape{}), install(ctx, shape{})
+			other.editValidating(ctx, validatingEntry, func(entry *validatingWebhook) {
+				entry.Name, entry.Rules = "policy.example.com", covering("", "services", update)
+				entry.NamespaceSelector.MatchExpressions[0].Values = []string{s.Namespace}
+			})
+			Eventually(ctx, func() error { return env.Client.Update(ctx, live(ctx, s.service), client.DryRunAll) }).Should(failWith("policy.example.com"))
+			p := s.start(ctx, freshInstall)
+			p.expectReport(ctx, readiness.OutcomeDelayed, says(diagnosis.StageService, diagnosis.ServicePatchRefused, "policy.example.com"))
+			other.startReady(ctx)
+			p.expectRecovery(ctx)
 		})
 
 		It("lets the pod be Ready when the time is up, which cures it", func(ctx context.Context) {

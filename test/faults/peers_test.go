@@ -91,6 +91,25 @@ var _ = Describe("Another operator's pod behind the Service", func() {
 	})
 })
 
+var _ = DescribeTable("A blocked replica does not hold back a good one that starts beside it", func(ctx context.Context, breakIt func(*site), r report) {
+	s := install(ctx, shape{})
+	good := s.program
+	breakIt(s)
+	blocked := s.start(ctx, patient)
+	blocked.expectFinding(ctx, readiness.OutcomeBlocked, r)
+	s.program = good
+	limits := patient
+	limits.PeerWait = someProbes
+	s.start(ctx, limits).expectRecovery(ctx)
+	Expect(blocked.Pod).NotTo(envtest.BeReady())
+},
+	Entry("when it made a CA of its own", func(s *site) { s.ownCertificate(otherCA.IssueFor(s.serverName())) },
+		says(diagnosis.StageTrust, diagnosis.UnknownAuthority)),
+	Entry("when it has no certificate", func(s *site) {
+		s.program.configure = func(c *envtest.Container, _ *readiness.Options) { c.Webhook.CertDir += "/absent" }
+	}, says(diagnosis.StageCertificate, diagnosis.CertificateMissing)),
+)
+
 var _ = Describe("The pod that is being replaced", func() {
 	DescribeTable("is named, and does not hold the new one back", func(ctx context.Context, startOld func(context.Context, *site) *envtest.Pod, evidence diagnosis.Reason) {
 		s := install(ctx, converting)

@@ -6,6 +6,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/webhookready/webhookready/diagnosis"
@@ -60,6 +61,13 @@ var _ = Describe("The Service", func() {
 		Entry("while one CRD calls the pod's port instead of the Service's", fault{
 			shape: converting, cause: portOf(theCRD, 9443), report: says(stage, diagnosis.ServicePortMissing, "port 9443", "443/TCP", theCRD),
 		}),
+		Entry("while one entry calls a port of it that leads to the metrics", fault{
+			cause: func(ctx context.Context, s *site) {
+				serviceSpec(`{"ports": [{"name": "webhook", "port": 443, "targetPort": 9443}, {"name": "metrics", "port": 8443}]}`)(ctx, s)
+				portOf(validatingEntry, 8443)(ctx, s)
+			},
+			report: says(stage, diagnosis.TargetPortMismatch, "8443", thePort),
+		}),
 		Entry("while its selector has a label that the pod lacks", extraLabel),
 		Entry("while its selector has another value for a label", fault{
 			cause: serviceSpec(`{"selector": {"control-plane": "manager"}}`), report: says(stage, diagnosis.PodNotSelected, "control-plane=manager"),
@@ -82,6 +90,20 @@ var _ = Describe("The Service", func() {
 			report: says(stage, diagnosis.ServiceUnsupported, "headless", "ClusterIP"),
 		}),
 	)
+
+	It("is not confused with a metrics Service that the certificate names too", func(ctx context.Context) {
+		s := install(ctx, shape{})
+		metrics := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "metrics"},
+			Spec:       corev1.ServiceSpec{Selector: s.service.Spec.Selector, Ports: []corev1.ServicePort{{Port: 8443}}},
+		}
+		Expect(s.Add(ctx, metrics)).To(Succeed())
+		metrics = live(ctx, metrics)
+		s.grant(ctx, corev1.GroupName, "services")
+		s.mount(s.ca.IssueFor("metrics."+s.Namespace+".svc", s.serverName()))
+		s.start(ctx, patient).expectRecovery(ctx)
+		Expect(live(ctx, metrics)).To(Equal(metrics))
+	})
 
 	It("delays briefly while it does not exist", func(ctx context.Context) { delaysBriefly(ctx, missing) })
 

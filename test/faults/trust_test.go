@@ -1,8 +1,11 @@
 package faults_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
+	"slices"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -74,6 +77,14 @@ var _ = Describe("Trust", func() {
 			},
 			report: says(stage, diagnosis.CertificateExpired, "old CA", "2020-03-04"),
 		}),
+		Entry("while the intermediate is expired", fault{
+			cause: func(_ context.Context, s *site) {
+				intermediate := s.ca.Intermediate(expired("old intermediate"))
+				leaf := intermediate.IssueFor(s.serverName())
+				s.mountPEM(slices.Concat(leaf.CertPEM, intermediate.CertPEM), leaf.KeyPEM)
+			},
+			report: says(stage, diagnosis.CertificateExpired, "old intermediate", "2020-03-04"),
+		}),
 		Entry("while the chain lacks its intermediate", fault{
 			cause: func(_ context.Context, s *site) {
 				s.mount(s.ca.Intermediate(testcert.Spec{Names: []string{"issuing CA"}}).IssueFor(s.serverName()))
@@ -125,6 +136,37 @@ var _ = Describe("Trust", func() {
 		}),
 	)
 
+	It("is not led to another installation's Service by a certificate that names it", func(ctx context.Context) {
+		other := install(ctx, shape{})
+		blocks(ctx, fault{
+			cause:  func(_ context.Context, s *site) { s.mount(other.ca.IssueFor(other.serverName())) },
+			report: says(stage, diagnosis.WrongName, other.serverName(), theServerName),
+		})
+		Expect(live(ctx, other.service)).To(Equal(other.service))
+	})
+
+	It("accepts a wildcard certificate", func(ctx context.Context) {
+		s := install(ctx, shape{})
+		certificateFor("*."+theNamespace+".svc")(ctx, s)
+		s.start(ctx, patient).expectRecovery(ctx)
+	})
+
+	It("bounds its Events and log lines while two writers fight over a caBundle", func(ctx context.Context) {
+		const rounds = 60
+		s := install(ctx, shape{})
+		p := s.startReady(ctx)
+		p.expectRecovery(ctx)
+		for range rounds {
+			bundleOf(mutatingEntry, otherCA.CertPEM)(ctx, s)
+			Eventually(ctx, p.findings).WithPolling(time.Millisecond).ShouldNot(BeEmpty())
+			bundleOf(mutatingEntry, s.ca.CertPEM)(ctx, s)
+			Eventually(ctx, p.findings).WithPolling(time.Millisecond).Should(BeEmpty())
+		}
+		Expect(p.Pod).To(envtest.BeReady())
+		Expect(len(must(p.events(ctx)))).To(BeNumerically("<", rounds))
+		Expect(bytes.Count(p.log.Contents(), []byte("\n"))).To(BeNumerically("<", rounds))
+	})
+
 	It("lets a pod whose caBundles wait for a post-install hook be Ready once the proof is lowered", func(ctx context.Context) {
 		GinkgoT().Setenv("WEBHOOKREADY_PROOF", "local")
 		s := install(ctx, shape{})
@@ -145,7 +187,7 @@ var _ = Describe("Trust", func() {
 		Eventually(ctx, s.call).Should(Succeed())
 
 		By("adding its CA to the bundles")
-		everyBundle(append(append([]byte{}, s.ca.CertPEM...), otherCA.CertPEM...))(ctx, s)
+		everyBundle(slices.Concat(s.ca.CertPEM, otherCA.CertPEM))(ctx, s)
 		replica.expectRecovery(ctx)
 	})
 
