@@ -115,6 +115,14 @@ var _ = Describe("A call", func() {
 		Expect(selfprobe.Admit(ctx, target, nil)).To(HaveField("Allowed", true))
 	})
 
+	It("does not blame the client certificate for a handler that hangs up", func(ctx context.Context) {
+		target := serve(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			panic(http.ErrAbortHandler)
+		}), func(config *tls.Config) { config.ClientAuth = tls.VerifyClientCertIfGiven })
+		Expect(selfprobe.Admit(ctx, target, nil)).Error().To(failWith(diagnosis.CallFailed, "EOF"))
+	})
+
 	It("accepts any certificate if told to", func(ctx context.Context) {
 		stranger := testcert.NewCA(testcert.Spec{}).IssueFor("other")
 		target := selfprobe.Target{Address: serve(allowed, presenting(stranger)).Address, Insecure: true}

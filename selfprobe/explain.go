@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"path"
@@ -101,8 +102,8 @@ func reasonFor(err error, seen progress) diagnosis.Reason {
 		return diagnosis.BadReview
 	case seen.status != 0:
 		return diagnosis.CallFailed
-	case seen.askedForCertificate:
-		// The alert differs by TLS version, and a reset can overtake it.
+	case seen.askedForCertificate && !errors.Is(err, io.EOF):
+		// The alert differs by TLS version, and a reset can overtake it. An orderly close is no rejection.
 		return diagnosis.ClientCertificateRequired
 	}
 	reason := Classify(err.Error())

@@ -96,8 +96,10 @@ func (r *rotation) finish(ctx context.Context) (tally fixture.Tally, outage time
 		outage = max(outage, failure.Sent.Sub(r.secretChanged))
 	}
 	figures := fmt.Sprintf("%d of %d writes failed", len(tally.Failures), tally.Calls)
-	if len(tally.Failures) > 0 {
-		figures += fmt.Sprintf(", the last %s after the Secret changed", outage.Round(time.Millisecond))
+	if outage > 0 {
+		figures += fmt.Sprintf(", the last sent %s after the Secret changed", outage.Round(time.Millisecond))
+	} else if len(tally.Failures) > 0 {
+		figures += ", all sent before the Secret changed"
 	}
 	AddReportEntry("rotation", figures)
 
