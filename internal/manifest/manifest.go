@@ -2,11 +2,11 @@
 package manifest
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -27,6 +27,9 @@ const (
 	sniffLength = 4096
 )
 
+// YAML takes a lone CR for a line break. The splitter of documents does not, and would lose all but the first.
+var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // Read returns the objects of a YAML or JSON stream, with Lists flattened and
 // without the fields that only the API server may set.
 func Read(r io.Reader) ([]*unstructured.Unstructured, error) {
@@ -38,7 +41,7 @@ func Read(r io.Reader) ([]*unstructured.Unstructured, error) {
 		return nil, fmt.Errorf("it is larger than %d MiB", MaxSize>>20)
 	}
 	var objects []*unstructured.Unstructured
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), sniffLength)
+	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lineBreaks.Replace(string(text))), sniffLength)
 	for number := 1; ; number++ {
 		var document json.RawMessage
 		err := decoder.Decode(&document)

@@ -40,6 +40,7 @@ var _ = Describe("Read", func() {
 		},
 		Entry("two YAML documents", both),
 		Entry("CRLF", strings.ReplaceAll(both, "\n", "\r\n")),
+		Entry("CR alone", strings.ReplaceAll(both, "\n", "\r")),
 		Entry("a BOM", "\ufeff"+both),
 		Entry("a BOM before JSON", "\ufeff"+jsonA+jsonB),
 		Entry("UTF-16, as PowerShell redirects", utf16(strings.ReplaceAll(both, "\n", "\r\n"))),
