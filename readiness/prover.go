@@ -177,7 +177,7 @@ func (p *prover) run(stop context.Context) {
 		if p.setTrust(plan.Entries) {
 			continue // The watcher may serve another pair now, so this verdict is not worth telling.
 		}
-		report.update(s.Status(), plan)
+		report.update(s.Status(), plan, time.Now())
 
 		wake.Reset(time.Until(plan.Wake))
 		select {

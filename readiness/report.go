@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,10 @@ const (
 	reportRate  = 1.0 / 60
 	// maxRemembered bounds the findings remembered for one stage.
 	maxRemembered = 100
-	maxLogValue   = 2048
+	// blip is how long a Ready pod keeps silent about its own access to the API
+	// server, which every restart of that takes away for a moment.
+	blip        = 10 * time.Second
+	maxLogValue = 2048
 )
 
 // reporter tells of each change once: in the log, as an Event and in the metrics.
@@ -44,6 +48,8 @@ type reporter struct {
 	told      map[diagnosis.Stage][]string
 	outcomes  map[diagnosis.Stage]Outcome
 	toldReady bool
+	// lockedOutSince is zero while the API server answers every request.
+	lockedOutSince time.Time
 }
 
 func newReporter(log logr.Logger, port int) *reporter {
@@ -65,11 +71,19 @@ func withOther(status Status) []StageResult {
 	return append(slices.Clip(status.Stages), other)
 }
 
-func (r *reporter) update(status Status, plan proof.Plan) {
+func (r *reporter) update(status Status, plan proof.Plan, now time.Time) {
 	r.gauges.update(status)
+	if !slices.ContainsFunc(status.Findings(), locksOut) {
+		r.lockedOutSince = time.Time{}
+	} else if r.lockedOutSince.IsZero() {
+		r.lockedOutSince = now
+	}
+	mayBeBlip := r.toldReady && now.Sub(r.lockedOutSince) < blip
 	for _, result := range withOther(status) {
 		for _, finding := range result.Findings {
-			r.tellFinding(result, finding)
+			if !mayBeBlip || !locksOut(finding) {
+				r.tellFinding(result, finding)
+			}
 		}
 		if len(result.Findings) == 0 && result.Outcome != r.outcomes[result.Stage] {
 			r.tellPassed(result)
@@ -82,9 +96,16 @@ func (r *reporter) update(status Status, plan proof.Plan) {
 	}
 }
 
+func locksOut(finding *diagnosis.Finding) bool {
+	return finding.Reason == diagnosis.APIUnavailable || finding.Reason == diagnosis.PermissionDenied
+}
+
 func (r *reporter) tellFinding(result StageResult, finding *diagnosis.Finding) {
 	// Evidence varies from try to try; only a new kind of it is news.
 	key := fmt.Sprint(finding.Reason, finding.Cause, selfprobe.Classify(finding.Evidence))
+	if finding.Reason == diagnosis.APIUnavailable {
+		key = string(finding.Reason) // One outage fails every watch.
+	}
 	told := r.told[result.Stage]
 	if finding.Reason == diagnosis.Pending || slices.Contains(told, key) || !r.budget.TryAccept() {
 		return

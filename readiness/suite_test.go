@@ -3,6 +3,7 @@ package readiness_test
 import (
 	"context"
 	"errors"
+	"log"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -48,6 +49,8 @@ func TestReadiness(t *testing.T) {
 
 var _ = BeforeSuite(func() {
 	logf.SetLogger(logr.Discard())
+	log.SetOutput(GinkgoWriter) // For the server's handshake errors.
+	GinkgoT().Setenv("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT", "2m")
 	before := goleak.IgnoreCurrent()
 	env = must(envtest.Start(nil))
 	DeferCleanup(func() {

@@ -3,6 +3,7 @@ package readiness_test
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
@@ -26,21 +28,20 @@ import (
 func breakableTLS(broken *atomic.Bool) func(*webhook.Options) {
 	return func(options *webhook.Options) {
 		options.TLSOpts = append(options.TLSOpts, func(config *tls.Config) {
-			config.VerifyConnection = func(tls.ConnectionState) error {
+			config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 				if broken.Load() {
-					return errors.New("broken")
+					return nil, errors.New("broken")
 				}
-				return nil
+				return nil, nil
 			}
-			config.MaxVersion = tls.VersionTLS12 // So that the client learns of it in the handshake.
 		})
 	}
 }
 
 func (o *operator) setPublishing(ctx context.Context, value bool) {
 	GinkgoHelper()
-	Expect(env.Client.Apply(ctx, applycorev1.Service(o.service.Name, o.Namespace).
-		WithSpec(applycorev1.ServiceSpec().WithPublishNotReadyAddresses(value)), client.FieldOwner("user"))).To(Succeed())
+	apply := applycorev1.Service(o.service.Name, o.Namespace).WithSpec(applycorev1.ServiceSpec().WithPublishNotReadyAddresses(value))
+	Expect(env.Client.Patch(ctx, o.service.DeepCopy(), client.RawPatch(types.ApplyPatchType, must(json.Marshal(apply))), client.FieldOwner("user"))).To(Succeed())
 }
 
 func (o *operator) issue(ca *testcert.Pair, spec testcert.Spec) {

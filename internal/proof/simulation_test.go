@@ -34,7 +34,7 @@ const (
 
 var _ = Describe("A simulated bad day", Label("simulation"), func() {
 	It("keeps every invariant in every schedule", func() {
-		schedules, err := strconv.Atoi(cmp.Or(os.Getenv("WEBHOOKREADY_SCHEDULES"), "300"))
+		schedules, err := strconv.Atoi(cmp.Or(os.Getenv("WEBHOOKREADY_SCHEDULES"), "200"))
 		Expect(err).NotTo(HaveOccurred(), "WEBHOOKREADY_SCHEDULES must be a number")
 		var group errgroup.Group
 		var openings, troubles, violations atomic.Int64

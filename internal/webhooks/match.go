@@ -3,6 +3,7 @@ package webhooks
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -58,10 +59,14 @@ func (e Entry) Matches(request Request) Match {
 }
 
 func (r Request) coveredBy(rule admissionregistrationv1.RuleWithOperations) bool {
-	resource := string(r.Resource)
+	resource, subResource, isSub := strings.Cut(string(r.Resource), "/")
+	spellings := []string{"*/*", resource + "/*", string(r.Resource), "*"}
+	if isSub {
+		spellings[3] = "*/" + subResource
+	}
 	return hasAny(rule.Operations, admissionregistrationv1.OperationAll, r.Operation) &&
 		hasAny(rule.APIGroups, "*", r.Group) && hasAny(rule.APIVersions, "*", "v1") &&
-		hasAny(rule.Resources, "*", "*/*", resource, resource+"/*") &&
+		hasAny(rule.Resources, spellings...) &&
 		(rule.Scope == nil || *rule.Scope != admissionregistrationv1.ClusterScope)
 }
 
@@ -102,9 +107,12 @@ func selector(from *metav1.LabelSelector) labels.Selector {
 
 // BlocksOwnPods reports an entry that must admit the very pods that serve it.
 func (e Entry) BlocksOwnPods(namespace Namespace, podLabels labels.Set) *diagnosis.Finding {
-	return e.blocks("the pods that serve it, so once none runs, none can be created", Request{
-		Resource: corev1.ResourcePods, Operation: admissionregistrationv1.Create, Namespace: namespace, Labels: []labels.Set{podLabels},
-	})
+	request := Request{Resource: corev1.ResourcePods, Operation: admissionregistrationv1.Create, Namespace: namespace, Labels: []labels.Set{podLabels}}
+	if finding := e.blocks("the pods that serve it, so once none runs, none can be created", request); finding != nil {
+		return finding
+	}
+	request.Resource, request.Operation = "pods/status", admissionregistrationv1.Update
+	return e.blocks("the status of the pods that serve it, so once none is Ready, none can become so", request)
 }
 
 // BlocksOwnEndpoints reports an entry that must admit the listing of the pods that serve it.
