@@ -114,6 +114,8 @@ var _ = Describe("check", func() {
 		Eventually(check).Should(exitWith(exitCannotTell, "resources: [services]"))
 		grant("b", rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
 		Eventually(check).Should(exitWith(exitCallable, "callable (proved)", "warning", "resources: [services]"))
+		grant("c", rbacv1.PolicyRule{APIGroups: []string{"", "discovery.k8s.io"}, Resources: []string{"services", "endpointslices"}, Verbs: []string{"get", "list"}})
+		Eventually(check).Should(exitWith(exitCallable, "resources: [pods/portforward], verbs: [create]", "resources: [pods/proxy], verbs: [get]"))
 	})
 
 	It("cannot tell where the API server is away", func(ctx context.Context) {

@@ -152,6 +152,9 @@ var _ = Describe("kubectl webhookready", Label("plugin"), func() {
 		for range 10 {
 			Expect(pluginCheck(ctx, operator)).To(pluginFinds(1, diagnosis.ForeignEndpoint, bad.Name, "stranger.example"))
 		}
+		text, _ := operator.Cluster.Command(ctx, pluginBinary(), "check", "mwc/"+operator.Mutating.Name).Output()
+		GinkgoWriter.Println(string(text))
+		Expect(string(text)).To(And(ContainSubstring("NOT CALLABLE"), ContainSubstring("2 of 3 endpoints")))
 	})
 
 	It("uses the canary, also from Go", func(ctx context.Context) {
