@@ -163,10 +163,10 @@ func (m Manifests) deployment() *appsv1.Deployment {
 }
 
 func (m Manifests) namespace() string {
-	if deployment := m.deployment(); deployment != nil {
+	if deployment := m.deployment(); deployment != nil && deployment.Namespace != "" {
 		return deployment.Namespace
 	}
-	return ""
+	return metav1.NamespaceDefault
 }
 
 type relocation struct {
@@ -175,7 +175,7 @@ type relocation struct {
 }
 
 func (r relocation) apply(object client.Object) {
-	if r.from != "" && object.GetNamespace() == r.from {
+	if object.GetNamespace() == r.from {
 		object.SetNamespace(r.to)
 	}
 	switch object := object.(type) {
@@ -204,7 +204,7 @@ func (r relocation) apply(object client.Object) {
 }
 
 func (r relocation) move(namespace *string) {
-	if *namespace == r.from {
+	if *namespace == r.from || *namespace == "" {
 		*namespace = r.to
 	}
 }

@@ -59,6 +59,16 @@ var _ = Describe("ReadManifests", func() {
 })
 
 var _ = Describe("Manifests.In", func() {
+	It("moves a chart that leaves its namespace to Helm", func() {
+		chart := must(envtest.ReadManifests("testdata")).In("default")
+		for _, object := range chart {
+			object.SetNamespace("")
+		}
+		copied := chart.In("blue")
+		Expect(find[*appsv1.Deployment](copied).Namespace).To(Equal("blue"))
+		Expect(find[*admissionregistrationv1.MutatingWebhookConfiguration](copied).Webhooks[0].ClientConfig.Service.Namespace).To(Equal("blue"))
+	})
+
 	It("leaves the original, and roles that it does not define, alone", func() {
 		original := must(envtest.ReadManifests("testdata"))
 		find[*rbacv1.ClusterRoleBinding](original).RoleRef.Name = "view"

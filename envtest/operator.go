@@ -53,7 +53,7 @@ func (e *Environment) Install(ctx context.Context, manifests Manifests) (*Operat
 	if deployment == nil || len(deployment.Spec.Template.Spec.Containers) == 0 {
 		return nil, errors.New("the manifests have no Deployment with a container to take the pod template from")
 	}
-	namespace := cmp.Or(deployment.Namespace, metav1.NamespaceDefault)
+	namespace := manifests.namespace()
 	certDir, err := os.MkdirTemp(e.egress.dir, "certs-")
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ type Pod struct {
 	serviceAccount string
 	container      corev1.Container
 
-	// lifecycle keeps restarts, kills and the final removal apart.
+	// lifecycle keeps restarts and termination apart.
 	lifecycle   sync.Mutex
 	terminating sync.Once
 	gone        chan struct{}
@@ -202,8 +202,6 @@ func (p *Pod) Delete(ctx context.Context) error {
 // Kill is SIGKILL: Main loses the API server and all its connections before it
 // can clean up. The Pod object stays, unready, until a Restart or Delete.
 func (p *Pod) Kill(ctx context.Context) error {
-	p.lifecycle.Lock()
-	defer p.lifecycle.Unlock()
 	latest := p.current()
 	latest.kill()
 	return p.report(ctx, latest, false)

@@ -116,6 +116,16 @@ var _ = Describe("A pod", func() {
 		Expect(listConfigMaps(ctx, pod.api())()).To(MatchError(syscall.ENETDOWN))
 	}, SpecTimeout(time.Minute))
 
+	It("can be killed while it terminates", func(ctx SpecContext) {
+		pod, _ := lingering()
+		pod.start(ctx, install(ctx), envtest.PodOptions{Edit: func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = ptr.To[int64](3600) }})
+		deleted := make(chan error, 1)
+		go func() { deleted <- pod.Delete(ctx) }()
+		Consistently(deleted).ShouldNot(Receive())
+		Expect(pod.Kill(ctx)).To(Succeed())
+		Eventually(deleted).Should(Receive(Succeed()))
+	})
+
 	It("that is killed can neither clean up nor answer", func(ctx SpecContext) {
 		operator := install(ctx)
 		pod, _ := lingering()
