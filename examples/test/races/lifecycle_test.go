@@ -6,8 +6,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/webhookready/webhookready/envtest"
 )
@@ -74,7 +72,7 @@ var _ = Describe("The Service ends as it was deployed", Label("race"), func() {
 	DescribeTable("after a crash and a container restart", func(ctx SpecContext, main envtest.Main, firstCall OmegaMatcher) {
 		pod := serve(ctx, main)
 		Expect(pod.Kill(ctx)).To(Succeed())
-		r.waitUntilUnrouted(ctx)
+		Eventually(r.endpoints).WithArguments(ctx).Should(ConsistOf(HaveField("Conditions.Ready", HaveValue(BeFalse()))))
 
 		r.SetLag(3 * time.Second)
 		Expect(pod.Restart(ctx)).To(Succeed())
@@ -130,13 +128,3 @@ var _ = Describe("The Service ends as it was deployed", Label("race"), func() {
 		Expect(r.service(ctx)).To(BeComparableTo(r.deployed))
 	})
 })
-
-// waitUntilUnrouted waits until no endpoint of the Service is ready.
-func (r release) waitUntilUnrouted(ctx context.Context) {
-	GinkgoHelper()
-	Eventually(func(g Gomega) {
-		slices := &discoveryv1.EndpointSliceList{}
-		g.Expect(env.Client.List(ctx, slices, client.InNamespace(r.Namespace))).To(Succeed())
-		g.Expect(slices.Items).To(HaveEach(HaveField("Endpoints", HaveEach(HaveField("Conditions.Ready", HaveValue(BeFalse()))))))
-	}).Should(Succeed())
-}

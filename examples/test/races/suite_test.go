@@ -15,6 +15,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -119,6 +120,15 @@ func (r release) service(ctx context.Context) (*corev1.Service, error) {
 	err := env.Client.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "widget-webhook-service"}, service)
 	service.ResourceVersion = ""
 	return service, err
+}
+
+func (r release) endpoints(ctx context.Context) (endpoints []discoveryv1.Endpoint, err error) {
+	slices := &discoveryv1.EndpointSliceList{}
+	err = env.Client.List(ctx, slices, client.InNamespace(r.Namespace))
+	for _, slice := range slices.Items {
+		endpoints = append(endpoints, slice.Endpoints...)
+	}
+	return endpoints, err
 }
 
 // expectServiceAsDeployed compares the whole object, managedFields included.
