@@ -161,7 +161,8 @@ func badDayExpectGone(ctx context.Context, c *cluster.Cluster, objects ...client
 	GinkgoHelper()
 	Consistently(ctx, func(g Gomega) {
 		for _, object := range objects {
-			g.Expect(fixture.Live(ctx, c, object)).Error().To(MatchError(apierrors.IsNotFound, "IsNotFound"))
+			_, err := fixture.Live(ctx, c, object)
+			g.Expect(err).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
 		}
 	}).WithTimeout(5 * time.Second).Should(Succeed())
 }

@@ -78,19 +78,20 @@ var _ = Describe("The network", func() {
 	})
 
 	Context("in which a pod cannot reach itself through the Service", func() {
-		noHairpin := says(service, diagnosis.Timeout, "hairpin", "canary")
-
 		It("lets the pod be Ready if the canary passes", func(ctx context.Context) {
 			s := install(ctx, shape{})
 			s.SetHairpin(false)
 			p := s.startReady(ctx)
 			Expect(s.call(ctx)).To(Succeed())
-			p.expectReport(ctx, readiness.OutcomeWarning, noHairpin)
+			p.expectReport(ctx, readiness.OutcomeWarning, says(service, diagnosis.Timeout, "hairpin", "API server's own call passed"))
 			Expect(p.events(ctx)).To(ContainElement(HavePrefix("Normal WebhooksReady")))
 		})
 
 		It("delays without the canary", func(ctx context.Context) {
-			delays(ctx, fault{shape: withoutCanary, cause: func(_ context.Context, s *site) { s.SetHairpin(false) }, report: noHairpin})
+			delays(ctx, fault{
+				shape: withoutCanary, cause: func(_ context.Context, s *site) { s.SetHairpin(false) },
+				report: says(service, diagnosis.Timeout, "hairpin", "install the canary"),
+			})
 		})
 	})
 
