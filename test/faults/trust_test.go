@@ -125,14 +125,14 @@ var _ = Describe("Trust", func() {
 
 	DescribeTable("only warns after Ready", warns,
 		Entry("when the caBundles change before the files do", fault{
-			cause: everyBundle(otherCA.CertPEM), report: says(stage, diagnosis.UnknownAuthority, "other CA", "keep both", "one writer"),
+			cause: everyBundle(otherCA.CertPEM), report: says(stage, diagnosis.UnknownAuthority, "other CA", "keep both", "only it writes caBundle"),
 			mend: func(_ context.Context, p *pod) { p.site.mount(otherCA.IssueFor(p.site.serverName())) },
 		}),
 		Entry("when a re-apply empties the caBundles", fault{
-			cause: everyBundle(nil), report: says(stage, diagnosis.CABundleEmpty, mutatingEntry, "one writer"),
+			cause: everyBundle(nil), report: says(stage, diagnosis.CABundleEmpty, mutatingEntry, "only it writes caBundle"),
 		}),
 		Entry("when a re-apply restores a CRD's old caBundle", fault{
-			shape: converting, cause: bundleOf(theCRD, otherCA.CertPEM), report: says(stage, diagnosis.UnknownAuthority, theCRD, "one writer"),
+			shape: converting, cause: bundleOf(theCRD, otherCA.CertPEM), report: says(stage, diagnosis.UnknownAuthority, theCRD, "only it writes caBundle"),
 		}),
 	)
 
