@@ -46,11 +46,17 @@ var _ = BeforeSuite(func() {
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(func() {
 		Expect(env.Stop()).To(Succeed())
-		Eventually(func() error { return goleak.Find(before, goleak.IgnoreAnyFunction(ginkgoRunner)) }).Should(Succeed())
+		Eventually(func() error {
+			return goleak.Find(before, goleak.IgnoreAnyFunction(ginkgoRunner), goleak.IgnoreAnyFunction(stockPoller))
+		}).Should(Succeed())
 	})
 })
 
-const ginkgoRunner = "github.com/onsi/ginkgo/v2/internal.(*Suite).runNode"
+const (
+	ginkgoRunner = "github.com/onsi/ginkgo/v2/internal.(*Suite).runNode"
+	// Stock envtest leaves this running when a binary is missing, as it is in one spec.
+	stockPoller = "sigs.k8s.io/controller-runtime/pkg/internal/testing/process.pollURLUntilOK"
+)
 
 func must[T any](value T, err error) T {
 	GinkgoHelper()
