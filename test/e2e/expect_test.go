@@ -19,6 +19,9 @@ const routeLag = 5 * time.Second
 // by luck on a slow machine, so the spec has three tries.
 var asControl = []any{Label("control"), FlakeAttempts(3)}
 
+// onOneCluster keeps a container's specs together, so that they share a cluster.
+var onOneCluster = []any{Ordered, ContinueOnFailure}
+
 var failToCallWebhook = MatchError(ContainSubstring("failed calling webhook"))
 
 // startAndCall installs the operator and makes one call the moment that it says Ready.

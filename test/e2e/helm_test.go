@@ -86,34 +86,36 @@ func helmLifecycle(ctx context.Context, major int, mode cluster.ProxyMode, laggi
 
 var _ = Describe("Helm", Label("helm"), func() {
 	for _, mode := range []cluster.ProxyMode{cluster.IPTables, cluster.NFTables} {
-		for _, major := range []int{3, 4} {
-			Describe(fmt.Sprintf("%d with %s", major, mode), func() {
-				var inCI Labels
-				if (major == 4) == (mode == cluster.IPTables) {
-					inCI = Label("ci")
-				}
+		Describe("with "+string(mode), onOneCluster, func() {
+			for _, major := range []int{3, 4} {
+				Describe(fmt.Sprint("in version ", major), func() {
+					var inCI Labels
+					if (major == 4) == (mode == cluster.IPTables) {
+						inCI = Label("ci")
+					}
 
-				It("installs, upgrades, rolls back and uninstalls with lag on the control plane", inCI, func(ctx context.Context) {
-					helmLifecycle(ctx, major, mode, controlPlaneOf)
-				})
+					It("installs, upgrades, rolls back and uninstalls with lag on the control plane", inCI, func(ctx context.Context) {
+						helmLifecycle(ctx, major, mode, controlPlaneOf)
+					})
 
-				// This has no control: the API server's calls do not use the node's rules.
-				It("installs, upgrades, rolls back and uninstalls with lag on the node", func(ctx context.Context) {
-					helmLifecycle(ctx, major, mode, nodeOf)
-				})
+					// This has no control: the API server's calls do not use the node's rules.
+					It("installs, upgrades, rolls back and uninstalls with lag on the node", func(ctx context.Context) {
+						helmLifecycle(ctx, major, mode, nodeOf)
+					})
 
-				It("fails its hook with StartedChecker and lag on the control plane", asControl, inCI, func(ctx context.Context) {
-					c := hostedCluster(ctx, cluster.Options{ProxyMode: mode})
-					release := newHelmRelease(ctx, c, major)
-					release.LagStart(ctx, c.ControlPlane, routeLag)
-					Expect(release.helm(ctx, "install", "--wait", "--set", "readiness=started")).To(failToCallWebhook)
+					It("fails its hook with StartedChecker and lag on the control plane", asControl, inCI, func(ctx context.Context) {
+						c := hostedCluster(ctx, cluster.Options{ProxyMode: mode})
+						release := newHelmRelease(ctx, c, major)
+						release.LagStart(ctx, c.ControlPlane, routeLag)
+						Expect(release.helm(ctx, "install", "--wait", "--set", "readiness=started")).To(failToCallWebhook)
+					})
 				})
-			})
-		}
+			}
+		})
 	}
 
 	for _, major := range []int{3, 4} {
-		Describe(fmt.Sprint(major), func() {
+		Describe(fmt.Sprint("in version ", major), func() {
 			It("upgrades without a conflict while the library holds the Service open", func(ctx context.Context) {
 				c := hostedCluster(ctx, cluster.Options{})
 				release := newHelmRelease(ctx, c, major)

@@ -39,6 +39,7 @@ func churn(ctx context.Context, options fixture.Options, lag time.Duration) (*fi
 		operator.Roll(ctx)
 		operator.WaitSettled(ctx)
 
+		// An only pod is covered by its drain, so its replacement must be Ready within those 7 s.
 		By("deleting a pod")
 		pod := operator.WaitRunning(ctx)
 		Expect(c.Client.Delete(ctx, pod)).To(Succeed())

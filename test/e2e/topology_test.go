@@ -104,7 +104,7 @@ var _ = Describe("A first start", Label("topology"), func() {
 		})
 	})
 
-	Describe("with no hairpin", func() {
+	Describe("with no hairpin", onOneCluster, func() {
 		start := coldStart{cluster: cluster.Options{NoHairpin: true}}
 		start.itStartsAndRolls("ci")
 		start.itHasAControl()
@@ -132,7 +132,7 @@ var _ = Describe("A first start", Label("topology"), func() {
 	})
 
 	// The API server then dials pods, so there is no kube-proxy to lag behind at a first start.
-	Describe("with aggregator routing", func() {
+	Describe("with aggregator routing", onOneCluster, func() {
 		start := coldStart{cluster: cluster.Options{AggregatorRouting: true}}
 		start.itStartsAndRolls()
 
@@ -147,7 +147,7 @@ var _ = Describe("A first start", Label("topology"), func() {
 	})
 
 	for _, mode := range []cluster.ProxyMode{cluster.IPTables, cluster.NFTables} {
-		Describe("on IPv6 with "+string(mode), func() {
+		Describe("on IPv6 with "+string(mode), onOneCluster, func() {
 			start := coldStart{cluster: cluster.Options{IPv6: true, ProxyMode: mode}}
 			start.itStartsAndRolls()
 			start.itHasAControl()
