@@ -125,12 +125,12 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 		config := &tls.Config{InsecureSkipVerify: true, ServerName: webhooks.ServerName(v.service)}
 		transport := &http.Transport{DialContext: forward.Dial, TLSClientConfig: config, MaxConnsPerHost: 2}
 		defer transport.CloseIdleConnections()
-		in.askPaths(ctx, v, func(method, path string) (int, error) {
+		in.askPaths(v, func(method, path string) (int, error) {
 			status, _, err := ask(ctx, transport, method, "https://"+net.JoinHostPort(config.ServerName, strconv.Itoa(int(v.port)))+path)
 			return status, err
 		})
 	case v.sight.proxied():
-		in.askPaths(ctx, v, func(method, path string) (int, error) { return in.askByProxy(ctx, v.socket, method, path) })
+		in.askPaths(v, func(method, path string) (int, error) { return in.askByProxy(ctx, v.socket, method, path) })
 	}
 }
 
@@ -170,7 +170,7 @@ func (v *visit) shakeHands(ctx context.Context, forward *tunnel.Tunnel) error {
 	return nil
 }
 
-func (in *Inspector) askPaths(ctx context.Context, v *visit, ask func(method, path string) (status int, err error)) {
+func (in *Inspector) askPaths(v *visit, ask func(method, path string) (status int, err error)) {
 	type handler struct {
 		pod  types.UID
 		port int32

@@ -2,8 +2,9 @@ package inspect
 
 import (
 	"crypto/x509"
-	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -69,7 +70,7 @@ func (e entry) location() string {
 	if e.URL != "" {
 		return e.URL
 	}
-	return fmt.Sprintf("https://%s:%d%s", webhooks.ServerName(e.Service), e.Port, e.Path)
+	return "https://" + net.JoinHostPort(webhooks.ServerName(e.Service), strconv.Itoa(int(e.Port))) + e.Path
 }
 
 // backend is a Service and what stands behind it.

@@ -120,7 +120,7 @@ func (in *Inspector) readCRDsFor(ctx context.Context, o *observation, all []entr
 			return groups.HasAny(group, "*")
 		}
 		if in.readCRDs(ctx, inGroups) != nil {
-			in.getCRDs(ctx, sets.List(names)[:min(len(names), maxSingleGets)])
+			_ = in.getCRDs(ctx, sets.List(names)[:min(len(names), maxSingleGets)])
 		}
 	default:
 		if fault := in.readCRDs(ctx, func(string) bool { return true }); fault != nil {

@@ -36,30 +36,30 @@ const (
 func builtins() []resource {
 	workload := fmt.Sprintf(workloadSpec, fmt.Sprintf(podSpec, "Always"))
 	job := fmt.Sprintf(`{"spec":{"template":{"spec":`+podSpec+`}}}`, "Never")
-	in := func(group, version, plural, kind, sample string) resource {
+	in := func(group, plural, kind, sample string) resource {
 		return resource{
-			GroupVersionResource: schema.GroupVersionResource{Group: group, Version: version, Resource: plural},
+			GroupVersionResource: schema.GroupVersionResource{Group: group, Version: "v1", Resource: plural},
 			kind:                 kind, namespaced: plural != "namespaces", sample: sample,
 		}
 	}
 	return []resource{
-		in("", "v1", "configmaps", "ConfigMap", `{}`),
-		in("", "v1", "pods", "Pod", fmt.Sprintf(`{"spec":`+podSpec+`}`, "Never")),
-		in("", "v1", "services", "Service", `{"spec":{"clusterIP":"None"}}`),
-		in("", "v1", "serviceaccounts", "ServiceAccount", `{}`),
-		in("", "v1", "secrets", "Secret", `{}`),
-		in("", "v1", "namespaces", "Namespace", `{}`),
-		in("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim",
+		in("", "configmaps", "ConfigMap", `{}`),
+		in("", "pods", "Pod", fmt.Sprintf(`{"spec":`+podSpec+`}`, "Never")),
+		in("", "services", "Service", `{"spec":{"clusterIP":"None"}}`),
+		in("", "serviceaccounts", "ServiceAccount", `{}`),
+		in("", "secrets", "Secret", `{}`),
+		in("", "namespaces", "Namespace", `{}`),
+		in("", "persistentvolumeclaims", "PersistentVolumeClaim",
 			`{"spec":{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1Mi"}}}}`),
-		in("apps", "v1", "deployments", "Deployment", workload),
-		in("apps", "v1", "statefulsets", "StatefulSet", workload),
-		in("apps", "v1", "daemonsets", "DaemonSet", workload),
-		in("apps", "v1", "replicasets", "ReplicaSet", workload),
-		in("batch", "v1", "jobs", "Job", job),
-		in("batch", "v1", "cronjobs", "CronJob", `{"spec":{"schedule":"0 0 1 1 *","suspend":true,"jobTemplate":`+job+`}}`),
-		in("networking.k8s.io", "v1", "ingresses", "Ingress", `{"spec":{"rules":[{"host":"webhookready.invalid"}]}}`),
-		in("networking.k8s.io", "v1", "networkpolicies", "NetworkPolicy", `{"spec":{"podSelector":{"matchLabels":{"app":"probe"}}}}`),
-		in("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget", `{"spec":{"maxUnavailable":1}}`),
-		in("rbac.authorization.k8s.io", "v1", "roles", "Role", `{}`),
+		in("apps", "deployments", "Deployment", workload),
+		in("apps", "statefulsets", "StatefulSet", workload),
+		in("apps", "daemonsets", "DaemonSet", workload),
+		in("apps", "replicasets", "ReplicaSet", workload),
+		in("batch", "jobs", "Job", job),
+		in("batch", "cronjobs", "CronJob", `{"spec":{"schedule":"0 0 1 1 *","suspend":true,"jobTemplate":`+job+`}}`),
+		in("networking.k8s.io", "ingresses", "Ingress", `{"spec":{"rules":[{"host":"webhookready.invalid"}]}}`),
+		in("networking.k8s.io", "networkpolicies", "NetworkPolicy", `{"spec":{"podSelector":{"matchLabels":{"app":"probe"}}}}`),
+		in("policy", "poddisruptionbudgets", "PodDisruptionBudget", `{"spec":{"maxUnavailable":1}}`),
+		in("rbac.authorization.k8s.io", "roles", "Role", `{}`),
 	}
 }

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -100,5 +99,5 @@ func failure(name, why string) error {
 
 var (
 	errInvalid   = apierrors.NewInvalid(schema.GroupKind{Kind: "Widget"}, probeName, nil)
-	errForbidden = apierrors.NewForbidden(widgets.GroupResource(), "", errors.New(`User "viewer" cannot create resource "widgets"`))
+	errForbidden = apierrors.NewForbidden(widgets.GroupResource(), "", fmt.Errorf("%s cannot create them", `User "viewer"`))
 )
