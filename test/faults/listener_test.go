@@ -128,7 +128,7 @@ var _ = Describe("The listener", func() {
 			p := s.start(ctx, freshInstall)
 			p.expectReport(ctx, readiness.OutcomeBlocked, says(stage, diagnosis.ClientCAMissing, theCertDir+"/ca.crt"))
 			s.restore(ctx)
-			Eventually(ctx, p.Pod).Should(envtest.BeReady())
+			Eventually(p.Pod).WithContext(ctx).Should(envtest.BeReady())
 			Expect(s.call(ctx)).To(Succeed())
 		})
 
@@ -136,7 +136,7 @@ var _ = Describe("The listener", func() {
 			s := install(ctx, shape{namespace: mutualTLSNamespace, conversion: true})
 			requireClientCertificates(ctx, s)
 			p := s.start(ctx, impatient)
-			Eventually(ctx, p.Pod).Should(envtest.BeReady())
+			Eventually(p.Pod).WithContext(ctx).Should(envtest.BeReady())
 			Eventually(ctx, s.admit).Should(Succeed())
 			Expect(s.convert(ctx)).To(failWith("conversion webhook"))
 			p.expectEvent(ctx, report{reason: diagnosis.ClientCertificateRequired, phrases: []string{theCRD}})

@@ -46,7 +46,7 @@ func (s *site) startDeaf(ctx context.Context) *envtest.Pod {
 		}
 		return errors.Join(mgr.AddReadyzCheck("ping", healthz.Ping), mgr.Start(ctx))
 	}, envtest.PodOptions{}))
-	Eventually(ctx, deaf).Should(envtest.BeReady())
+	Eventually(deaf).WithContext(ctx).Should(envtest.BeReady())
 	return deaf
 }
 
@@ -153,7 +153,7 @@ var _ = Describe("The pod that is being replaced", func() {
 		s.program.stock = stock
 		drain.Delay = never
 		old := s.start(ctx, drain)
-		Eventually(ctx, old.Pod).Should(envtest.BeReady())
+		Eventually(old.Pod).WithContext(ctx).Should(envtest.BeReady())
 		Eventually(ctx, s.call).Should(Succeed())
 		s.APIServerPath.SetLag(never)
 		s.startReady(ctx)

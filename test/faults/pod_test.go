@@ -139,7 +139,7 @@ func (s *site) startReady(ctx context.Context) *pod {
 
 func (p *pod) awaitReady(ctx context.Context) *pod {
 	GinkgoHelper()
-	Eventually(ctx, p.Pod).Should(envtest.BeReady())
+	Eventually(p.Pod).WithContext(ctx).Should(envtest.BeReady())
 	return p
 }
 

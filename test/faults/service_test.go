@@ -123,7 +123,7 @@ var _ = Describe("The Service", func() {
 			p := s.start(ctx, freshInstall)
 			p.expectReport(ctx, readiness.OutcomeDelayed, says(diagnosis.StageAPIServer, diagnosis.APIServerCannotCall, "connection refused"))
 			s.APIServerPath.SetFault(envtest.NoFault)
-			Eventually(ctx, p.Pod).Should(envtest.BeReady())
+			Eventually(p.Pod).WithContext(ctx).Should(envtest.BeReady())
 			Expect(s.call(ctx)).To(Succeed())
 			Expect(p.Delete(ctx)).To(Succeed())
 			Expect(live(ctx, s.service)).To(Equal(deployed))

@@ -64,7 +64,7 @@ func (p *pod) expectReport(ctx context.Context, outcome readiness.Outcome, r rep
 
 func (p *pod) expectStaysUnready(ctx context.Context) {
 	GinkgoHelper()
-	Consistently(ctx, p.Pod).WithTimeout(max(pastTheLimit-time.Since(p.started), someProbes)).ShouldNot(envtest.BeReady())
+	Consistently(p.Pod).WithContext(ctx).WithTimeout(max(pastTheLimit-time.Since(p.started), someProbes)).ShouldNot(envtest.BeReady())
 	Expect(p.Done()).NotTo(BeClosed(), "the manager exited")
 }
 
@@ -79,7 +79,7 @@ func (p *pod) expectStaysReady(ctx context.Context) {
 // expectRecovery needs no check for a restart: nothing here restarts a pod.
 func (p *pod) expectRecovery(ctx context.Context) {
 	GinkgoHelper()
-	Eventually(ctx, p.Pod).Should(envtest.BeReady())
+	Eventually(p.Pod).WithContext(ctx).Should(envtest.BeReady())
 	Eventually(ctx, p.findings).Should(BeEmpty())
 	Eventually(ctx, p.site.call).Should(Succeed())
 	p.site.expectServiceReleased(ctx)
@@ -128,7 +128,7 @@ func (f fault) expectDelay(ctx context.Context, runOut, waitOn readiness.Limits)
 	waiting, bounded := f.strike(ctx, waitOn), f.strike(ctx, runOut)
 
 	By("being Ready with a warning when the time is up")
-	Eventually(ctx, bounded.Pod).Should(envtest.BeReady())
+	Eventually(bounded.Pod).WithContext(ctx).Should(envtest.BeReady())
 	Expect(time.Since(bounded.started)).To(BeNumerically(">=", delay))
 	bounded.expectReport(ctx, readiness.OutcomeWarning, f.report)
 	bounded.expectEvent(ctx, report{reason: "WebhooksUnproved"})
