@@ -169,10 +169,11 @@ func (m *Machine) recordWrite(attempt Attempt, fault *diagnosis.Finding) {
 }
 
 // mustHold errs towards answering: a pod that cannot tell whether it is Ready behaves as a stock one.
+// So it does once a peer is Ready, perhaps on this pod's answer: a proxy that lags may know no other pod.
 func (s *step) mustHold(o *opening) bool {
 	pod, _ := s.seen.pod()
 	cutOff := s.seen.Pod.Fault != nil && s.seen.Pod.Fault.Reason == diagnosis.APIUnavailable
 	ready := !o.ownServingSince.IsZero() || (pod.Ready && s.wasReady() && !s.served)
-	return !ready && !cutOff && s.seen.Services.Live() && s.seen.Endpoints.Live() &&
+	return !ready && !o.peerServing() && !cutOff && s.seen.Services.Live() && s.seen.Endpoints.Live() &&
 		o.ownership.User != gate.Published && s.before(o.holdUntil)
 }
