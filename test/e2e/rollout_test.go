@@ -97,7 +97,9 @@ var _ = Describe("Under steady writes", Label("rollout"), func() {
 				operator.Container().Lifecycle, operator.Validating.Webhooks = nil, entries
 				operator.Install(ctx)
 			})).To(loseNoWrite)
-			Expect(libraryWarnings(ctx, operator)).To(Or(BeEmpty(), HaveEach(HaveField("Reason", "PeerFailed"))))
+			// A pooled connection still reaches a stock pod after it has left the Service, when it is no longer a peer.
+			blameTheStockPod := Or(HaveField("Reason", "PeerFailed"), HaveField("Message", ContainSubstring("a pod without this library answered")))
+			Expect(libraryWarnings(ctx, operator)).To(Or(BeEmpty(), HaveEach(blameTheStockPod)))
 			expectCleanStart(ctx, operator)
 
 			By("going back")
