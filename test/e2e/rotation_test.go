@@ -192,6 +192,9 @@ var _ = Describe("Rotation", Label("rotation"), func() {
 var _ = Describe("A soak", Label("soak"), func() {
 	const (
 		goroutines = "go_goroutines"
+		openFiles  = "process_open_fds"
+		// unattached goroutines are those that no connection accounts for.
+		unattached = "goroutines less open files"
 		liveHeap   = "go_gc_heap_live_bytes"
 		resident   = "process_resident_memory_bytes"
 		// warmUp lets the connections that each rotation strands reach the server's idle limit of 90 s.
@@ -216,7 +219,8 @@ var _ = Describe("A soak", Label("soak"), func() {
 
 			sample, err := r.Metrics(ctx, r.pod)
 			Expect(err).NotTo(HaveOccurred())
-			Expect(sample).To(And(HaveKey(goroutines), HaveKey(liveHeap), HaveKey(resident)))
+			Expect(sample).To(And(HaveKey(goroutines), HaveKey(openFiles), HaveKey(liveHeap), HaveKey(resident)))
+			sample[unattached] = sample[goroutines] - sample[openFiles]
 			samples = append(samples, sample)
 		}
 		tally, _ := r.finish(ctx)
@@ -231,8 +235,8 @@ var _ = Describe("A soak", Label("soak"), func() {
 		}
 		AddReportEntry("soak", fmt.Sprintf(
 			"%d new CAs and as many renewals in %s; medians of the second and last quarter: "+
-				"%.0f and %.0f goroutines, %.1f and %.1f MiB of live heap, %.1f and %.1f MiB resident",
-			len(samples), duration, median(goroutines, 2), median(goroutines, 4),
+				"%.0f and %.0f goroutines, %.0f and %.0f open files, %.1f and %.1f MiB of live heap, %.1f and %.1f MiB resident",
+			len(samples), duration, median(goroutines, 2), median(goroutines, 4), median(openFiles, 2), median(openFiles, 4),
 			median(liveHeap, 2)/(1<<20), median(liveHeap, 4)/(1<<20), median(resident, 2)/(1<<20), median(resident, 4)/(1<<20)))
 		Expect(tally).To(HaveField("Failures", BeEmpty()))
 		if duration/4 < warmUp {
@@ -240,7 +244,9 @@ var _ = Describe("A soak", Label("soak"), func() {
 			return
 		}
 		// A goroutine leaked by each rotation would add about 80 in 15 minutes.
-		Expect(median(goroutines, 4)).To(BeNumerically("<=", median(goroutines, 2)+30))
+		Expect(median(unattached, 4)).To(BeNumerically("<=", median(unattached, 2)+15))
+		// Connections vary with the load. Leaked ones would more than double between these quarters.
+		Expect(median(openFiles, 4)).To(BeNumerically("<=", 1.5*median(openFiles, 2)))
 		Expect(median(liveHeap, 4)).To(BeNumerically("<=", median(liveHeap, 2)+2<<20))
 		Expect(median(resident, 4)).To(BeNumerically("<=", median(resident, 2)+8<<20))
 	})
