@@ -24,17 +24,17 @@ func pathOf(entry string, path *string) change {
 	}
 }
 
-func alsoCover(group, resource string, operations ...admissionregistrationv1.OperationType) change {
+func alsoCover(resource string, operations ...admissionregistrationv1.OperationType) change {
 	return func(ctx context.Context, s *site) {
 		s.editValidating(ctx, validatingEntry, func(entry *validatingWebhook) {
-			entry.Rules = append(entry.Rules, covering(group, resource, operations...)...)
+			entry.Rules = append(entry.Rules, covering("", resource, operations...)...)
 		})
 	}
 }
 
 // coverServices returns once the API server refuses writes to the Service.
 func coverServices(ctx context.Context, s *site) {
-	alsoCover("", "services", create, update)(ctx, s)
+	alsoCover("services", create, update)(ctx, s)
 	Eventually(ctx, func() error { return env.Client.Update(ctx, live(ctx, s.service), client.DryRunAll) }).Should(failWith(validatingEntry))
 }
 
@@ -123,9 +123,9 @@ var _ = Describe("An entry", func() {
 		selfBlocking := says(diagnosis.StageTrust, diagnosis.SelfBlockingEntry, validatingEntry, "namespaceSelector", "NotIn", theNamespace)
 
 		DescribeTable("warns", warns,
-			Entry("by name", fault{cause: alsoCover("", "pods", create), report: selfBlocking}),
+			Entry("by name", fault{cause: alsoCover("pods", create), report: selfBlocking}),
 			Entry("by their status, without which none gets an address", fault{
-				cause: alsoCover("", "pods/status", update), report: says(diagnosis.StageTrust, diagnosis.SelfBlockingEntry, validatingEntry, "pods/status"),
+				cause: alsoCover("pods/status", update), report: says(diagnosis.StageTrust, diagnosis.SelfBlockingEntry, validatingEntry, "pods/status"),
 			}),
 			Entry("by wildcards", fault{
 				cause: func(ctx context.Context, s *site) {
@@ -139,7 +139,7 @@ var _ = Describe("An entry", func() {
 
 		It("does not delay, and does keep the next pod from being created", func(ctx context.Context) {
 			s := install(ctx, shape{})
-			s.program.before = func(*pod) { alsoCover("", "pods", create)(ctx, s) }
+			s.program.before = func(*pod) { alsoCover("pods", create)(ctx, s) }
 			p := s.startReady(ctx)
 			p.expectReport(ctx, readiness.OutcomeWarning, selfBlocking)
 			Expect(p.Delete(ctx)).To(Succeed())
@@ -148,7 +148,7 @@ var _ = Describe("An entry", func() {
 		})
 
 		It("draws no warning under failurePolicy Ignore", func(ctx context.Context) {
-			warns(ctx, fault{cause: alsoCover("", "pods", create), report: selfBlocking, mend: func(ctx context.Context, p *pod) {
+			warns(ctx, fault{cause: alsoCover("pods", create), report: selfBlocking, mend: func(ctx context.Context, p *pod) {
 				p.site.editValidating(ctx, validatingEntry, ignoreFailures)
 			}})
 		})
