@@ -43,6 +43,7 @@ type pluginRun struct {
 	inspect.Result
 	Exit           int
 	Ended          time.Time
+	CPU            time.Duration
 	stdout, stderr string
 }
 
@@ -61,6 +62,7 @@ func pluginStart(ctx context.Context, operator *fixture.Operator, args ...string
 		GinkgoHelper()
 		_ = cmd.Wait() // The exit code is part of the result.
 		run := pluginRun{Exit: cmd.ProcessState.ExitCode(), Ended: time.Now(), stdout: stdout.String(), stderr: stderr.String()}
+		run.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		Expect(json.Unmarshal(stdout.Bytes(), &run.Result)).To(Succeed(), run.stderr)
 		return run
 	}
@@ -236,7 +238,7 @@ var _ = Describe("kubectl webhookready", Label("plugin"), func() {
 		}
 		began := time.Now()
 		run := pluginStart(ctx, operator, "check", pluginTarget(operator))()
-		AddReportEntry("check of 200 configurations", run.Ended.Sub(began))
+		AddReportEntry("check of 200 configurations", fmt.Sprintf("%s, of which the plugin computed for %s", run.Ended.Sub(began), run.CPU))
 		Expect(run.Webhooks).To(And(HaveLen(203), HaveEach(And(HaveField("Verdict", inspect.Callable), HaveField("Basis", inspect.Proved)))))
 	})
 })
