@@ -24,20 +24,28 @@ const peekSize = 16 << 10
 // holding names the Services that send calls here only because the library opened them.
 type holding struct {
 	services []string
+	// failClosed has the paths whose callers fail unless they retry.
+	failClosed []string
 	// ended is closed when this is no longer the current one.
 	ended chan struct{}
 }
 
 // hold is called by one goroutine at a time.
-func (f *front) hold(services []string) {
+func (f *front) hold(services []string, entries []webhooks.Entry) {
+	var failClosed []string
+	for _, entry := range entries {
+		if !entry.FailOpen {
+			failClosed = append(failClosed, entry.Path)
+		}
+	}
 	old := f.holding.Load()
-	if old != nil && slices.Equal(old.services, services) {
+	if old != nil && slices.Equal(old.services, services) && slices.Equal(old.failClosed, failClosed) {
 		return
 	}
 	if len(services) == 0 {
 		f.holding.Store(nil)
 	} else {
-		f.holding.Store(&holding{services: services, ended: make(chan struct{})})
+		f.holding.Store(&holding{services: services, failClosed: failClosed, ended: make(chan struct{})})
 	}
 	if old != nil {
 		close(old.ended)
@@ -73,7 +81,10 @@ func (f *front) admitWhenReady(w http.ResponseWriter, r *http.Request) bool {
 		}
 		heldCalls.WithLabelValues(strconv.Itoa(f.port), "refused").Inc()
 		// The API server retries this, and on a new connection, which may reach another pod.
-		w.Header().Set("Retry-After", "1")
+		// Under failurePolicy Ignore, retries would only stall a write that passes anyway.
+		if slices.Contains(current.failClosed, r.URL.Path) {
+			w.Header().Set("Retry-After", "1")
+		}
 		w.Header().Set("Connection", "close")
 		http.Error(w, "the webhook's pod is not Ready yet", http.StatusServiceUnavailable)
 		return false

@@ -17,6 +17,7 @@ import (
 
 	"github.com/webhookready/webhookready/diagnosis"
 	"github.com/webhookready/webhookready/internal/proof"
+	"github.com/webhookready/webhookready/internal/webhooks"
 )
 
 func review(group, resource, subResource, namespace, name string) string {
@@ -29,7 +30,7 @@ var _ = DescribeTable("While the Service is open",
 		f := &front{namespace: "system", callHold: time.Millisecond, next: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(w, r.Body)
 		})}
-		f.hold([]string{"hook"})
+		f.hold([]string{"hook"}, []webhooks.Entry{{Path: "/validate"}})
 		reply := httptest.NewRecorder()
 		f.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "https://"+host+"/validate", strings.NewReader(body)))
 		if Expect(reply).To(HaveHTTPStatus(status)); status == http.StatusOK {

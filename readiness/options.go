@@ -55,7 +55,8 @@ type Options struct {
 
 	// MutatingConfigurations and ValidatingConfigurations name the webhook
 	// configurations, which are then waited for, and need only the verb get. If
-	// either is set, no other configuration is read.
+	// either is set, no other configuration is read. Following a rotation of the
+	// CA needs list and watch on their names.
 	MutatingConfigurations, ValidatingConfigurations []string
 
 	// CRDs does the same for the CRDs whose conversion this server serves.

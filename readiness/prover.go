@@ -144,7 +144,6 @@ func (p *prover) run(stop context.Context) {
 	defer func() {
 		cancel()
 		running.Wait()
-		s.front.hold(nil)
 		report.close()
 		if p.client != nil {
 			p.client.Close()
@@ -174,10 +173,11 @@ func (p *prover) run(stop context.Context) {
 			})
 		}
 		p.apply(plan)
-		if p.setTrust(plan.Entries) {
-			continue // The watcher may serve another pair now, so this verdict is not worth telling.
+		if p.setTrust(plan.Watched) {
+			s.wake() // The watcher may serve another pair now, so this verdict is not worth telling.
+		} else {
+			report.update(s.Status(), plan, time.Now())
 		}
-		report.update(s.Status(), plan, time.Now())
 
 		wake.Reset(time.Until(plan.Wake))
 		select {
@@ -241,7 +241,7 @@ func (p *prover) record(done outcome) {
 }
 
 func (p *prover) apply(plan proof.Plan) {
-	p.server.front.hold(plan.Hold)
+	p.server.front.hold(plan.Hold, plan.Entries)
 	if plan.Quiet && p.client != nil {
 		p.client.Idle()
 	}

@@ -8,6 +8,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"golang.org/x/sync/errgroup"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -26,6 +27,8 @@ func (o *operator) startHeldBack(ctx context.Context, options readiness.Options)
 	Eventually(p.start(ctx, o).server.Load()).Should(envtest.BeReady())
 	return p
 }
+
+var notDraining = readiness.Options{Limits: readiness.Limits{DrainMax: time.Nanosecond}}
 
 var _ = Describe("The Service", func() {
 	It("is opened for the proof, and then is as it was deployed", func(ctx context.Context) {
@@ -89,6 +92,41 @@ var _ = Describe("The Service", func() {
 		Expect(p.calls.Load()).To(BeZero())
 		p.heldBack.Store(false)
 		Eventually(result).Should(Receive(Succeed()))
+	})
+
+	It("does not make a caller retry whose entry fails open", func(ctx context.Context) {
+		o, options := newOperator(), longWait
+		o.configuration.Webhooks[0].FailurePolicy, options.Limits.CallHold = ptr.To(admissionregistrationv1.Ignore), 100*time.Millisecond
+		p := o.install(ctx).startHeldBack(ctx, options)
+		refusedBefore := metricSum("webhookready_held_calls_total", "refused")
+		Expect(o.call(ctx)).To(MatchError("the webhook was not called"))
+		Expect(metricSum("webhookready_held_calls_total", "refused")).To(Equal(refusedBefore + 1))
+		Expect(p.calls.Load()).To(BeZero())
+	})
+
+	It("is released although the release must wait for a webhook to time out", func(ctx context.Context) {
+		o := newOperator()
+		hook := &o.configuration.Webhooks[0]
+		hook.FailurePolicy, hook.Rules[0].Resources = ptr.To(admissionregistrationv1.Ignore), []string{"services"}
+		o.install(ctx).APIServerPath.SetLag(time.Hour)
+		p := o.start(ctx, readiness.Options{Limits: readiness.Limits{Delay: 3 * time.Second, InstallDelay: 3 * time.Second}})
+		p.heldBack.Store(true)
+		Eventually(ctx, o.isOpen).Should(BeTrue())
+		o.APIServerPath.SetFault(envtest.BlackHole)
+		p.heldBack.Store(false)
+		p.waitReady()
+		Eventually(ctx, o.isOpen).WithTimeout(time.Minute).Should(BeFalse())
+	})
+
+	It("is released by replicas that stop together", func(ctx context.Context) {
+		o := newOperator().install(ctx)
+		pods := []*pod{o.startHeldBack(ctx, notDraining), o.startHeldBack(ctx, notDraining)}
+		var deleting errgroup.Group
+		for _, p := range pods {
+			deleting.Go(func() error { return p.Delete(ctx) })
+		}
+		Expect(deleting.Wait()).To(Succeed())
+		Expect(o.isOpen(ctx)).To(BeFalse())
 	})
 
 	It("is not written in a rollout, and a broken peer does not hold the new pod back", func(ctx context.Context) {

@@ -247,6 +247,18 @@ var _ = Describe("The verdict", func() {
 			Consistently(p.server.Load()).Should(envtest.BeReady())
 		})
 
+		It("follows a rotation of the CA that it cannot see, as the stock server does", func(ctx context.Context) {
+			o := newOperator().install(ctx)
+			p := o.start(ctx, longWait)
+			p.waitReady()
+			p.SetAPIFault(envtest.Refuse)
+			Eventually(p.status).Should(haveStage(diagnosis.StageTrust, readiness.OutcomeWarning, finding(diagnosis.APIUnavailable)))
+			next := o.NewCertificate()
+			Expect(errors.Join(o.SetCABundle(ctx, next.CAPEM), o.SetCertificate(next))).To(Succeed())
+			// The API server may need a moment to load the new bundle, and until then the old pair passes.
+			Eventually(func(g Gomega) { g.Consistently(ctx, o.call).WithTimeout(time.Second).Should(Succeed()) }).Should(Succeed())
+		})
+
 		It("is unready while the certificate is expired", func(ctx context.Context) {
 			o, ca := newOperator().install(ctx), testcert.NewCA(testcert.Spec{})
 			Expect(o.SetCABundle(ctx, ca.CertPEM)).To(Succeed())

@@ -27,8 +27,13 @@ import (
 // clean up after each other by it, so it never changes.
 const FieldManager = "webhookready"
 
-// requestTimeout bounds every request but a watch.
-const requestTimeout = 10 * time.Second
+const (
+	// requestTimeout bounds every request but a watch or a patch.
+	requestTimeout = 10 * time.Second
+	// patchTimeout outlasts the API server's own 34 s: a patch may have to wait
+	// for a webhook that hangs to fail open.
+	patchTimeout = 40 * time.Second
+)
 
 // Client talks to one API server.
 type Client struct {
@@ -114,7 +119,7 @@ type Patch struct {
 
 // Patch returns the API server's warnings even when it returns an error.
 func (c *Client) Patch(ctx context.Context, q Query, patch Patch) (warnings []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
 	request := c.request(http.MethodPatch, q.objectPath()).
 		SetHeader("Content-Type", string(patch.Type)).Param("fieldManager", FieldManager).Body(patch.Body)

@@ -81,7 +81,7 @@ func (f *follower[W, T, P]) poll(ctx context.Context) error {
 	} else if !apierrors.IsNotFound(err) {
 		return err
 	}
-	f.mirror.replace(byName)
+	f.mirror.replace(byName, true)
 	return nil
 }
 
@@ -93,7 +93,7 @@ func (f *follower[W, T, P]) listAndWatch(ctx context.Context) error {
 			return err
 		}
 		f.version = version
-		f.mirror.replace(byName)
+		f.mirror.replace(byName, false)
 	}
 	err := watchFrom(ctx, f.client, f.query, f.version, func() { f.mirror.setFault(nil) }, f.apply)
 	if cannotResume(err) {

@@ -16,6 +16,8 @@ type View[T any] struct {
 	Items []T
 	// Synced is false until the first complete read.
 	Synced bool
+	// Polled means that a change may go unseen for minutes.
+	Polled bool
 	// Fault says why Items are absent or may be out of date.
 	Fault *diagnosis.Finding
 }
@@ -94,10 +96,11 @@ func (m *Mirror[T]) update(change func() (different bool)) {
 	}
 }
 
-func (m *Mirror[T]) replace(byName map[string]T) {
+func (m *Mirror[T]) replace(byName map[string]T, polled bool) {
 	m.update(func() bool {
-		different := !m.view.Live() || !reflect.DeepEqual(m.byName, byName)
+		different := !m.view.Live() || m.view.Polled != polled || !reflect.DeepEqual(m.byName, byName)
 		m.byName, m.unsorted, m.view.Synced, m.view.Fault = byName, true, true, nil
+		m.view.Polled = polled
 		return different
 	})
 }

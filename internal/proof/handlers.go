@@ -17,7 +17,7 @@ func (s *step) handlers(scope scope) {
 				Reason:   diagnosis.ClientCertificateRequired,
 				Cause:    fmt.Sprintf("%s cannot be called, since the API server has no client certificate for conversions", entry),
 				Evidence: "the webhook server demands one",
-				Fix:      "unset webhook.Options.ClientCAName, or serve conversion from a second server",
+				Fix:      "unset webhook.Options.ClientCAName, or give conversion a server and a Service of its own, and name ours in Options.Services",
 			})
 		}
 		if entry.IsCanary() || s.seen.Serves(entry.Path) {

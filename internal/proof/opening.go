@@ -105,7 +105,8 @@ func (s *step) driveGate(t *target, o *opening, routes []route) {
 	}
 	s.write(t, o, action)
 
-	s.plan.Releasing = s.plan.Releasing || action == gate.Release || o.askedAt == t.service.ResourceVersion
+	// Held counts even if a peer is to release it, for that one may be stopping too.
+	s.plan.Releasing = s.plan.Releasing || o.ownership.Held || o.askedAt == t.service.ResourceVersion
 	if s.mustHold(o) {
 		s.plan.Hold = append(s.plan.Hold, t.name.Name)
 	}

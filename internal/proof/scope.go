@@ -11,16 +11,16 @@ import (
 // scope is the part of the cluster that concerns this pod.
 type scope struct {
 	targets []*target
-	// entries are those that this pod serves.
-	entries []webhooks.Entry
-	ownIPs  []string
+	// entries and watched become the Plan's.
+	entries, watched []webhooks.Entry
+	ownIPs           []string
 }
 
 // target is a Service that is ours by the certificate, the EndpointSlices or the options.
 type target struct {
-	name    types.NamespacedName
-	service Service
-	entries []webhooks.Entry
+	name             types.NamespacedName
+	service          Service
+	entries, watched []webhooks.Entry
 	// own and peers have an item for each port.
 	own, peers []webhooks.Endpoint
 	// selects means that the Service lists this pod, or is about to.
@@ -45,7 +45,7 @@ func (s *step) findScope() scope {
 	servesSome := slices.ContainsFunc(found.targets, func(t *target) bool { return t.selects && len(t.entries) > 0 })
 	for _, t := range found.targets {
 		if t.elsewhere = servesSome && podKnown && t.exists() && !t.selects; !t.elsewhere {
-			found.entries = append(found.entries, t.entries...)
+			found.entries, found.watched = append(found.entries, t.entries...), append(found.watched, t.watched...)
 		}
 	}
 	return found
@@ -93,19 +93,22 @@ func (s *step) findTarget(name string) *target {
 			}
 		}
 	}
-	s.eachEntry(func(entry *webhooks.Entry) {
-		if entry.Service == t.name {
-			t.entries = append(t.entries, *entry)
+	s.eachEntry(func(entry *webhooks.Entry, watched bool) {
+		if entry.Service != t.name {
+			return
+		}
+		if t.entries = append(t.entries, *entry); watched {
+			t.watched = append(t.watched, *entry)
 		}
 	})
 	return t
 }
 
-func (s *step) eachEntry(visit func(*webhooks.Entry)) {
+func (s *step) eachEntry(visit func(entry *webhooks.Entry, watched bool)) {
 	for _, source := range s.seen.Sources {
 		for _, entries := range source.Items {
 			for i := range entries {
-				visit(&entries[i])
+				visit(&entries[i], source.Live() && !source.Polled)
 			}
 		}
 	}
