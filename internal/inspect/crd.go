@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -103,9 +104,13 @@ func (in *Inspector) readCRDs(ctx context.Context, wanted func(name string) bool
 }
 
 func (in *Inspector) getCRDs(ctx context.Context, names []string) (fault *diagnosis.Finding) {
-	for _, name := range names {
+	var lock sync.Mutex
+	inParallel(names, func(name string) {
 		query := kube.Query{Resource: kube.CRDs, Name: name}
-		switch got, err := kube.Get[wireCRD](ctx, in.kube, query); {
+		got, err := kube.Get[wireCRD](ctx, in.kube, query)
+		lock.Lock()
+		defer lock.Unlock()
+		switch {
 		case err == nil:
 			in.crds[name] = got.digest()
 		case apierrors.IsNotFound(err):
@@ -113,7 +118,7 @@ func (in *Inspector) getCRDs(ctx context.Context, names []string) (fault *diagno
 		default:
 			fault = kube.Explain(err, query, kube.VerbGet)
 		}
-	}
+	})
 	return fault
 }
 

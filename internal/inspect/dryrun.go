@@ -45,7 +45,7 @@ func (in *Inspector) callAgain(ctx context.Context, o *observation) (passed bool
 	runs := slices.Clone(o.dryRuns)
 	var counted []*dryRun
 	for i, d := range runs {
-		if d.manifest || slices.ContainsFunc(o.entries, func(e entry) bool { return o.outcome(e, d) != silent }) {
+		if d.manifest || slices.ContainsFunc(o.entries, func(e entry) bool { return o.outcome(e, d) != silent || o.routeFailed(e, d) }) {
 			counted = append(counted, &runs[i])
 		}
 	}
@@ -70,7 +70,7 @@ func (in *Inspector) failing(o *observation) bool {
 		}
 	}
 	return slices.ContainsFunc(o.dryRuns, func(d dryRun) bool {
-		return d.manifest && !in.satisfied(d.err) || slices.ContainsFunc(o.entries, func(e entry) bool { return o.outcome(e, d) == failed })
+		return d.manifest && !in.satisfied(d.err) || slices.ContainsFunc(o.entries, func(e entry) bool { return o.outcome(e, d) == failed || o.routeFailed(e, d) })
 	})
 }
 
@@ -215,14 +215,20 @@ func (in *Inspector) sendManifests(ctx context.Context, o *observation) {
 	}
 	in.sendAll(ctx, creates)
 	// Applying an object that exists is an update, which other entries may cover.
+	var existing []*dryRun
 	for _, d := range creates {
 		if apierrors.IsAlreadyExists(d.err) && admitted(d.err) {
 			again := *d
-			again.operation, d.manifest = update, false
-			updates = append(updates, &again)
+			again.operation = update
+			existing, updates = append(existing, d), append(updates, &again)
 		}
 	}
 	in.sendAll(ctx, updates)
+	for i, again := range updates {
+		// The update speaks for the manifest, unless it is forbidden and the create will do.
+		again.manifest = in.options.ExpectDenied || !kube.DeniedByRBAC(again.err)
+		existing[i].manifest = !again.manifest
+	}
 	for _, d := range append(creates, updates...) {
 		o.dryRuns = append(o.dryRuns, *d)
 	}
@@ -238,6 +244,10 @@ func (in *Inspector) resourceOf(ctx context.Context, o *observation, served map[
 	if _, asked := served[kind.GroupVersion()]; !asked {
 		var list metav1.APIResourceList
 		err := in.rest.Get().AbsPath(apiPath(kind.GroupVersion())).Do(ctx).Into(&list)
+		// Asked second, so that an API which is registered in between cannot slip through.
+		if fault := in.refuseAggregated(ctx, kind.GroupVersion()); fault != nil {
+			return resource{}, fault
+		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			return resource{}, kube.Explain(err, kube.Query{Resource: kube.Resource{Plural: apiPath(kind.GroupVersion())}}, kube.VerbGet)
 		}

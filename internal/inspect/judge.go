@@ -84,6 +84,12 @@ func (j judge) generalFindings() []Finding {
 			Reason: diagnosis.NoEntries, Cause: fmt.Sprintf("no webhook entry or CRD conversion belongs to %s, so there is nothing to call", target),
 			Fix: "install the webhook configurations; if they exist, name one of them as the target",
 		})
+	case j.guessed:
+		s.add(Gap, diagnosis.StageTrust, &diagnosis.Finding{
+			Reason: diagnosis.NoEntries, Cause: fmt.Sprintf("no webhook entry calls a Service that selects the pods of %s", target),
+			Evidence: "the entries shown are a guess: their Service is missing, or shares a label or a port with those pods",
+			Fix:      "install its webhook configurations, or correct the Service; if the entries shown are right, name their Service as the target",
+		})
 	}
 	for _, fault := range j.unplaced {
 		s.add(Gap, diagnosis.StageAPIServer, fault)
@@ -130,7 +136,7 @@ func (j judge) judgeManifest(s *sheet, d dryRun) {
 		}
 	case ours(denied):
 		say(Warning, diagnosis.ManifestRejected, "was denied, which proves the call", "pass --expect-denied if that is meant")
-	case unanswered(d.err):
+	case timedOut(d.err):
 		say(Gap, diagnosis.Timeout, "got no reply in time", "allow more time")
 	case kube.DeniedByRBAC(d.err):
 		s.add(Gap, diagnosis.StageAPIServer, kube.Explain(d.err, query, verb))
@@ -188,10 +194,10 @@ func (j judge) settle(s *sheet, e entry, called calls, witnesses []entry, pods s
 			s.infer("that all %d endpoints serve a trusted certificate: %d could be examined", pods.total, pods.trusted)
 		}
 		return Proved
-	case len(witnesses) > 0 && (sameBundle || pods.trusted > 0):
+	case !called.hung && len(witnesses) > 0 && (sameBundle || pods.trusted > 0):
 		s.infer("that the API server can call this entry: it called %s at the same address", witnesses[0])
 		basis = RouteProved
-	case pods.total > 0 && pods.trusted == pods.total && pods.reached == pods.total && (!j.waiting || j.options.AcceptInferred):
+	case !called.doubtful && pods.total > 0 && pods.trusted == pods.total && pods.reached == pods.total && (!j.waiting || j.options.AcceptInferred):
 		s.infer("that the Service forwards the API server's calls, since %s", called.excuse)
 		basis = Inferred
 	default:

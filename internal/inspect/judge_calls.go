@@ -22,6 +22,9 @@ type calls struct {
 	excuse  string
 	refusal *diagnosis.Finding
 	advice  *diagnosis.Finding
+	// doubtful means that the refusal may come from a broken route, so nothing may be inferred.
+	// hung means that it may come from this very entry, so no other can vouch for it.
+	doubtful, hung bool
 }
 
 func (j judge) callsTo(e entry) calls {
@@ -39,10 +42,43 @@ func (j judge) callsTo(e entry) calls {
 			result.proof = fmt.Sprintf("the API server called it, and it denied %s", d)
 		}
 	}
-	if result.proof == "" {
-		result.excuse, result.refusal = j.excuse(e)
+	if result.proof != "" {
+		return result
 	}
+	if stopped, found := j.stopped(e); found {
+		return stopped
+	}
+	result.excuse, result.refusal = j.excuse(e)
 	return result
+}
+
+// stopped finds the gravest sign of a broken route in the dry runs that say nothing of the entry itself.
+func (j judge) stopped(e entry) (result calls, found bool) {
+	for _, d := range j.dryRuns {
+		if j.match(e, d.request) == webhooks.Never {
+			continue
+		}
+		switch {
+		case j.routeFailed(e, d):
+			return calls{failure: j.cannotCall(e, d)}, true
+		case timedOut(d.err):
+			result.hung, result.refusal = true, &diagnosis.Finding{
+				Reason: diagnosis.Timeout, Cause: fmt.Sprintf("%s got no reply in time", d), Evidence: d.err.Error(),
+				Fix: "allow more time than the entry's timeoutSeconds, to see the API server's own error",
+			}
+		case result.hung:
+		case callFailed(d.err) && !refusedConversion(d):
+			result.refusal = &diagnosis.Finding{
+				Reason: diagnosis.APIServerCannotCall, Cause: fmt.Sprintf("%s failed at another webhook", d), Evidence: d.err.Error(),
+				Fix: "mend that webhook first; check without a target examines it", Err: d.err,
+			}
+		case unserved(d.err):
+			query, verb := d.query()
+			result.refusal = kube.Explain(d.err, query, verb)
+		}
+	}
+	result.doubtful = result.refusal != nil
+	return result, result.doubtful
 }
 
 func canaryCalls(call canaryCall) calls {
@@ -56,7 +92,11 @@ func canaryCalls(call canaryCall) calls {
 	case call.fault.Reason == diagnosis.CanaryNotSelected:
 		return calls{excuse: "the canary does not match its Service", advice: call.fault}
 	}
-	return calls{excuse: "the canary's dry run did not get through", refusal: call.fault}
+	err := call.fault.Err
+	return calls{
+		excuse: "the canary's dry run did not get through", refusal: call.fault,
+		doubtful: timedOut(err) || unserved(err) || callFailed(err), hung: timedOut(err),
+	}
 }
 
 func (j judge) excuse(e entry) (string, *diagnosis.Finding) {
@@ -71,11 +111,6 @@ func (j judge) excuse(e entry) (string, *diagnosis.Finding) {
 		switch {
 		case kube.DeniedByRBAC(d.err):
 			return fmt.Sprintf("%s is not allowed", d), kube.Explain(d.err, query, verb)
-		case unanswered(d.err):
-			return fmt.Sprintf("%s got no reply in time", d), &diagnosis.Finding{
-				Reason: diagnosis.Timeout, Cause: fmt.Sprintf("%s got no reply in time", d), Evidence: d.err.Error(),
-				Fix: "allow more time than the entry's timeoutSeconds, to see the API server's own error",
-			}
 		case admitted(d.err):
 			return fmt.Sprintf("%s passed, but its matchConditions or namespaceSelector may have skipped the call", d), nil
 		}

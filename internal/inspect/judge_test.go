@@ -182,6 +182,50 @@ var _ = Describe("The judge", func() {
 		Entry("meant for a namespace that is not there", false, apierrors.NewNotFound(corev1.Resource("namespaces"), "later"), Unknown, diagnosis.TargetMissing),
 	)
 
+	DescribeTable("does not pass a validating entry whose dry run",
+		func(change func(*observation), verdict Verdict, reason diagnosis.Reason) {
+			o := healthy()
+			o.others, o.entries = o.entries[:1], o.entries[1:]
+			change(o)
+			for _, waiting := range []bool{false, true} {
+				report := judge{observation: o, waiting: waiting, options: Options{AcceptInferred: true}}.report()
+				Expect(report.Verdict).To(Equal(verdict))
+				Expect(diagnosis.ReasonOf(report.Err())).To(Equal(reason))
+				Expect(hopeless(report)).To(BeFalse())
+			}
+		},
+		Entry("failed at another entry on its route", func(o *observation) { o.dryRuns[0].err = failure("m", errRefused.Error()) },
+			NotCallable, diagnosis.APIServerCannotCall),
+		Entry("failed on its route, at an entry that could not be read", func(o *observation) {
+			o.others, o.dryRuns[0].err = nil, failure("m", errRefused.Error())
+		}, NotCallable, diagnosis.APIServerCannotCall),
+		Entry("failed on another route", func(o *observation) {
+			o.entries[0].Port, o.backends[hooks].service.Spec.Ports[0].Port, o.dryRuns[0].err = 8443, 8443, failure("m", errRefused.Error())
+		}, Unknown, diagnosis.APIServerCannotCall),
+		Entry("failed on another entry's caBundle", func(o *observation) {
+			o.others[0].CABundle, o.dryRuns[0].err = nil, failure("m", "x509: certificate signed by unknown authority")
+		}, Unknown, diagnosis.APIServerCannotCall),
+		Entry("hung", func(o *observation) { o.dryRuns[0].err = context.DeadlineExceeded }, Unknown, diagnosis.Timeout),
+		Entry("hung, before another was forbidden", func(o *observation) {
+			o.dryRuns = []dryRun{{request: createWidget, err: context.DeadlineExceeded}, {request: createWidget, err: errForbidden}}
+		}, Unknown, diagnosis.Timeout),
+		Entry("hung, though the canary passed", func(o *observation) {
+			o.entries = append(o.entries, testEntry(webhooks.Validating, "webhookready"))
+			o.canaries, o.dryRuns[0].err = map[entryID]canaryCall{o.entries[1].id(): {}}, context.DeadlineExceeded
+		}, Unknown, diagnosis.Timeout),
+		Entry("was timed out by the API server", func(o *observation) { o.dryRuns[0].err = apierrors.NewTimeoutError("too slow", 0) }, Unknown, diagnosis.Timeout),
+		Entry("lost its connection", func(o *observation) { o.dryRuns[0].err = errRefused }, Unknown, diagnosis.APIUnavailable),
+		Entry("was the canary's, and hung", func(o *observation) {
+			o.canaries = map[entryID]canaryCall{o.entries[0].id(): {fault: &diagnosis.Finding{Reason: diagnosis.APIUnavailable, Err: context.DeadlineExceeded}}}
+		}, Unknown, diagnosis.APIUnavailable),
+	)
+
+	It("still infers for a user who may send no dry run", func() {
+		o := healthy()
+		o.dryRuns[0].err = errForbidden
+		Expect(judge{observation: o}.report().Webhooks).To(HaveEach(callable(Inferred)))
+	})
+
 	It("cannot tell while a list that may hide entries is forbidden", func() {
 		o := healthy()
 		o.unread = []*diagnosis.Finding{noRule}

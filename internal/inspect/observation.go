@@ -21,6 +21,8 @@ type observation struct {
 	at time.Time
 	// missing is set if the target does not exist.
 	missing bool
+	// guessed is set if the entries only look like the target's. They may explain a fault, but prove nothing.
+	guessed bool
 	// unread has the failed reads that may hide entries.
 	unread []*diagnosis.Finding
 

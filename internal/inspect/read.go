@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -30,7 +31,9 @@ var deployments = kube.Resource{Group: "apps", Version: "v1", Plural: "deploymen
 
 // read fills in the objects: entries, CRDs, namespaces, Services and pods.
 func (in *Inspector) read(ctx context.Context, o *observation) {
-	all := in.readConfigurations(ctx, o)
+	var all []entry
+	var aggregated sets.Set[schema.GroupVersion]
+	together(func() { all = in.readConfigurations(ctx, o) }, func() { aggregated = in.listAggregated(ctx) })
 	if slices.ContainsFunc(o.unread, func(f *diagnosis.Finding) bool { return f.Reason == diagnosis.APIUnavailable }) {
 		o.unread = o.unread[:1]
 		return
@@ -38,6 +41,7 @@ func (in *Inspector) read(ctx context.Context, o *observation) {
 	in.readCRDsFor(ctx, o, all)
 	conversions, custom := in.knownCRDs()
 	all, o.resources = append(all, conversions...), append(builtins(), custom...)
+	o.resources = slices.DeleteFunc(o.resources, func(r resource) bool { return aggregated.Has(r.GroupVersion()) })
 
 	wanted := in.selection(ctx, o, all)
 	for _, e := range all {
@@ -47,29 +51,33 @@ func (in *Inspector) read(ctx context.Context, o *observation) {
 			o.others = append(o.others, e)
 		}
 	}
-	in.readNamespaces(ctx, o)
-	in.readBackends(ctx, o)
+	together(func() { in.readNamespaces(ctx, o) }, func() { in.readBackends(ctx, o) })
 }
 
-func (in *Inspector) readConfigurations(ctx context.Context, o *observation) (entries []entry) {
+func (in *Inspector) readConfigurations(ctx context.Context, o *observation) []entry {
 	isExact := func(policy *admissionregistrationv1.MatchPolicyType) bool {
 		return ptr.Deref(policy, "") == admissionregistrationv1.Exact
 	}
-	readConfigurationsOf(ctx, in, o, kube.MutatingConfigurations, mutatingTarget,
-		func(config *admissionregistrationv1.MutatingWebhookConfiguration) string {
-			for i, e := range webhooks.FromMutating(config) {
-				entries = append(entries, entry{e, isExact(config.Webhooks[i].MatchPolicy)})
-			}
-			return config.Name
-		})
-	readConfigurationsOf(ctx, in, o, kube.ValidatingConfigurations, validatingTarget,
-		func(config *admissionregistrationv1.ValidatingWebhookConfiguration) string {
-			for i, e := range webhooks.FromValidating(config) {
-				entries = append(entries, entry{e, isExact(config.Webhooks[i].MatchPolicy)})
-			}
-			return config.Name
-		})
-	return entries
+	var mutating, validating observation
+	together(func() {
+		readConfigurationsOf(ctx, in, &mutating, kube.MutatingConfigurations, mutatingTarget,
+			func(config *admissionregistrationv1.MutatingWebhookConfiguration) string {
+				for i, e := range webhooks.FromMutating(config) {
+					mutating.entries = append(mutating.entries, entry{e, isExact(config.Webhooks[i].MatchPolicy)})
+				}
+				return config.Name
+			})
+	}, func() {
+		readConfigurationsOf(ctx, in, &validating, kube.ValidatingConfigurations, validatingTarget,
+			func(config *admissionregistrationv1.ValidatingWebhookConfiguration) string {
+				for i, e := range webhooks.FromValidating(config) {
+					validating.entries = append(validating.entries, entry{e, isExact(config.Webhooks[i].MatchPolicy)})
+				}
+				return config.Name
+			})
+	})
+	o.unread, o.missing = append(mutating.unread, validating.unread...), mutating.missing || validating.missing
+	return append(mutating.entries, validating.entries...)
 }
 
 // readConfigurationsOf lists one kind. A target that names one object needs only that.
@@ -77,7 +85,7 @@ func readConfigurationsOf[W any](ctx context.Context, in *Inspector, o *observat
 	target, query, found := in.options.Target, kube.Query{Resource: resource}, false
 	_, err := kube.List(ctx, in.kube, query, func(config *W) { found = keep(config) == target.name || found })
 	verb := kube.VerbList
-	if apierrors.IsForbidden(err) && (target.isConfiguration() || target.kind == crdTarget) {
+	if apierrors.IsForbidden(err) && target.isConfiguration() {
 		if target.kind != kind {
 			return
 		}
@@ -169,7 +177,21 @@ func (in *Inspector) selection(ctx context.Context, o *observation, all []entry)
 }
 
 func (in *Inspector) readDeploymentServices(ctx context.Context, o *observation, name types.NamespacedName, all []entry) sets.Set[string] {
-	deployment, err := in.typed.AppsV1().Deployments(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	var (
+		deployment       *appsv1.Deployment
+		neighbours       []appsv1.Deployment
+		services         *corev1.ServiceList
+		err, servicesErr error
+	)
+	together(
+		func() {
+			deployment, err = in.typed.AppsV1().Deployments(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		},
+		func() { neighbours = in.listDeployments(ctx, name.Namespace) },
+		func() {
+			services, servicesErr = in.typed.CoreV1().Services(name.Namespace).List(ctx, metav1.ListOptions{})
+		},
+	)
 	if o.missing = apierrors.IsNotFound(err); err != nil {
 		if !o.missing {
 			o.unread = append(o.unread, kube.Explain(err, kube.Query{Resource: deployments, Namespace: name.Namespace, Name: name.Name}, kube.VerbGet))
@@ -177,18 +199,19 @@ func (in *Inspector) readDeploymentServices(ctx context.Context, o *observation,
 		return nil
 	}
 	o.deployments = append(o.deployments, *deployment)
-	services, err := in.typed.CoreV1().Services(name.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		o.unread = append(o.unread, kube.Explain(err, kube.Query{Resource: kube.Services, Namespace: name.Namespace}, kube.VerbList))
+	if servicesErr != nil {
+		o.unread = append(o.unread, kube.Explain(servicesErr, kube.Query{Resource: kube.Services, Namespace: name.Namespace}, kube.VerbList))
 		return nil
 	}
-	return servicesOf(deployment, in.listDeployments(ctx, name.Namespace), services.Items, all)
+	found, guessed := servicesOf(deployment, neighbours, services.Items, all)
+	o.guessed = guessed
+	return found
 }
 
 // servicesOf returns the Services that select the Deployment's pods. If no
 // entry calls those, it returns the called ones that were probably meant for
 // it, so that a mistake in a selector or a name gets its diagnosis.
-func servicesOf(deployment *appsv1.Deployment, neighbours []appsv1.Deployment, services []corev1.Service, all []entry) sets.Set[string] {
+func servicesOf(deployment *appsv1.Deployment, neighbours []appsv1.Deployment, services []corev1.Service, all []entry) (names sets.Set[string], guessed bool) {
 	called, existing, selecting, meant := sets.New[string](), sets.New[string](), sets.New[string](), sets.New[string]()
 	for _, e := range all {
 		if e.Service.Namespace == deployment.Namespace {
@@ -205,9 +228,10 @@ func servicesOf(deployment *appsv1.Deployment, neighbours []appsv1.Deployment, s
 		}
 	}
 	if found := called.Intersection(selecting); found.Len() > 0 {
-		return found
+		return found, false
 	}
-	return called.Intersection(meant).Union(called.Difference(existing))
+	names = called.Intersection(meant).Union(called.Difference(existing))
+	return names, names.Len() > 0
 }
 
 func selects(service *corev1.Service, podLabels labels.Set) bool {
@@ -290,8 +314,10 @@ func (in *Inspector) readBackends(ctx context.Context, o *observation) {
 	}
 	inParallel(names, func(name types.NamespacedName) {
 		b := o.backends[name]
-		if in.readBackend(ctx, name, b); b.service != nil {
-			b.deployments = makersOf(b.service, deploymentsIn[name.Namespace]())
+		var nearby []appsv1.Deployment
+		together(func() { in.readBackend(ctx, name, b) }, func() { nearby = deploymentsIn[name.Namespace]() })
+		if b.service != nil {
+			b.deployments = makersOf(b.service, nearby)
 		}
 	})
 }
@@ -305,7 +331,10 @@ func (in *Inspector) readBackend(ctx context.Context, name types.NamespacedName,
 		return
 	}
 	b.service = service
+	together(func() { in.readEndpoints(ctx, name, b) }, func() { in.readPods(ctx, b) })
+}
 
+func (in *Inspector) readEndpoints(ctx context.Context, name types.NamespacedName, b *backend) {
 	ofService := metav1.ListOptions{LabelSelector: labels.Set{discoveryv1.LabelServiceName: name.Name}.String()}
 	if list, err := in.typed.DiscoveryV1().EndpointSlices(name.Namespace).List(ctx, ofService); err != nil {
 		b.unread = kube.Explain(err, kube.Query{Resource: kube.EndpointSlices, Namespace: name.Namespace}, kube.VerbList)
@@ -315,12 +344,15 @@ func (in *Inspector) readBackend(ctx context.Context, name types.NamespacedName,
 		}
 		slices.SortStableFunc(b.endpoints, func(x, y webhooks.Endpoint) int { return strings.Compare(x.String(), y.String()) })
 	}
+}
 
+func (in *Inspector) readPods(ctx context.Context, b *backend) {
+	service := b.service
 	if len(service.Spec.Selector) == 0 {
 		return
 	}
 	// Pods only add detail to a diagnosis, so a failure to list them is let pass.
-	pods := in.typed.CoreV1().Pods(name.Namespace)
+	pods := in.typed.CoreV1().Pods(service.Namespace)
 	selected, err := pods.List(ctx, metav1.ListOptions{LabelSelector: labels.Set(service.Spec.Selector).String()})
 	if err != nil {
 		return

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -96,10 +97,39 @@ func conversionOutcome(e entry, d dryRun, match webhooks.Match) outcome {
 		return answered
 	case submatch(failedConverting, d.err) == "" || submatch(deniedBy, d.err) != "":
 		return silent
-	case !d.madeUp() || submatch(calledURL, d.err) != "" || selfprobe.Classify(d.err.Error()) != diagnosis.CallFailed:
-		return failed
+	case refusedConversion(d):
+		return silent
 	}
-	return silent // It may only have refused the made-up object.
+	return failed
+}
+
+// refusedConversion reports that a conversion webhook may only have refused the made-up object.
+func refusedConversion(d dryRun) bool {
+	return d.madeUp() && submatch(failedCalling, d.err) == "" && submatch(failedConverting, d.err) != "" &&
+		submatch(calledURL, d.err) == "" && selfprobe.Classify(d.err.Error()) == diagnosis.CallFailed
+}
+
+// routeFailed reports that a dry run for the entry failed on the entry's own
+// route, at whichever webhook, for a cause that is not that webhook's alone.
+func (o *observation) routeFailed(e entry, d dryRun) bool {
+	if !callFailed(d.err) || o.match(e, d.request) == webhooks.Never {
+		return false
+	}
+	url := submatch(calledURL, d.err)
+	sharers := slices.DeleteFunc(o.speakers(d), func(speaker entry) bool { return speaker.route() != e.route() })
+	// The URL also tells of a conversion, and of an entry that could not be read.
+	if len(sharers) == 0 && (e.URL != "" || !strings.HasPrefix(url+"/", strings.TrimSuffix(e.location(), e.Path)+"/")) {
+		return false
+	}
+	switch selfprobe.Classify(d.err.Error()) {
+	case diagnosis.PathNotFound, diagnosis.BadReview:
+		return false
+	case diagnosis.UnknownAuthority:
+		return slices.ContainsFunc(sharers, func(sharer entry) bool { return bytes.Equal(sharer.CABundle, e.CABundle) })
+	case diagnosis.CallFailed:
+		return url != "" // Without one, a handler answered.
+	}
+	return true
 }
 
 // speakers returns the entries that a denial or failure can have come from.
@@ -148,6 +178,18 @@ func callFailed(err error) bool {
 
 func unanswered(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
+}
+
+// timedOut reports that the client or the API server gave up on a request.
+func timedOut(err error) bool {
+	return !fromWebhook(err) && (unanswered(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err))
+}
+
+// unserved reports that the API server gave no ruling on a request.
+func unserved(err error) bool {
+	var status apierrors.APIStatus
+	return err != nil && !fromWebhook(err) &&
+		(!errors.As(err, &status) || apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsUnauthorized(err))
 }
 
 func (d dryRun) query() (kube.Query, kube.Verb) {

@@ -43,7 +43,7 @@ func (in *Inspector) Wait(ctx context.Context) *Result {
 		verdict := judge{observation: o, options: in.options, waiting: true}
 		report := verdict.report()
 		for calls := 1; report.Verdict == Callable && calls < cmp.Or(in.options.Calls, DefaultCalls); calls++ {
-			in.callAgain(ctx, o)
+			in.confirm(ctx, o)
 			report = verdict.report()
 			if ctx.Err() != nil {
 				return cutShort(report, calls)
@@ -69,6 +69,13 @@ func (in *Inspector) Wait(ctx context.Context) *Result {
 		}
 		in.pause(ctx, o)
 	}
+}
+
+// confirm repeats the calls without hedging, since one that hangs must break the row.
+func (in *Inspector) confirm(ctx context.Context, o *observation) {
+	in.impatient = false
+	defer func() { in.impatient = true }()
+	in.callAgain(ctx, o)
 }
 
 // pause returns early when calls that failed begin to pass.
