@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -48,6 +49,10 @@ func (r helmRelease) expectNoDrift(ctx context.Context) {
 	Expect(fixture.Live(ctx, r.Cluster, r.Service)).To(HaveField("ManagedFields", HaveEach(HaveField("Manager", "helm"))))
 }
 
+// installLag leaves routeLag after what delays a first hook anyway: Helm 3 polls
+// every 2 s, and the API server holds a create for 2 s while the CRD is new.
+const installLag = routeLag + 4*time.Second
+
 const everyHook = "sample.hooks={post-install,post-upgrade,post-rollback}"
 
 func controlPlaneOf(c *cluster.Cluster) *cluster.Host { return c.ControlPlane }
@@ -61,7 +66,11 @@ func helmLifecycle(ctx context.Context, major int, mode cluster.ProxyMode, laggi
 	run := func(verb string, args ...string) {
 		GinkgoHelper()
 		By("helm " + verb)
-		release.LagStart(ctx, lagging(c), routeLag)
+		lag := routeLag
+		if verb == "install" {
+			lag = installLag
+		}
+		release.LagStart(ctx, lagging(c), lag)
 		Expect(release.helm(ctx, verb, append(args, "--wait")...)).To(Succeed())
 		Expect(release.widgetField(ctx, "sample", ".spec.color")).To(Equal("blue"))
 		sample, err := release.widgetField(ctx, "sample", ".metadata.uid")
@@ -106,7 +115,7 @@ var _ = Describe("Helm", Label("helm"), func() {
 					It("fails its hook with StartedChecker and lag on the control plane", asControl, inCI, func(ctx context.Context) {
 						c := hostedCluster(ctx, cluster.Options{ProxyMode: mode})
 						release := newHelmRelease(ctx, c, major)
-						release.LagStart(ctx, c.ControlPlane, routeLag)
+						release.LagStart(ctx, c.ControlPlane, installLag)
 						Expect(release.helm(ctx, "install", "--wait", "--set", "readiness=started")).To(failToCallWebhook)
 					})
 				})
@@ -147,6 +156,9 @@ var _ = Describe("Helm", Label("helm"), func() {
 				values := []string{"--wait", "--set", "readiness=started,sample.hooks={post-upgrade}"}
 				Expect(release.helm(ctx, "install", values...)).To(Succeed())
 				release.WaitCallable(ctx)
+				crd, err := fixture.Live(ctx, c, release.CRD)
+				Expect(err).NotTo(HaveOccurred())
+				Eventually(ctx, time.Now).Should(BeTemporally(">", crd.CreationTimestamp.Add(6*time.Second)), "the CRD is still new")
 				release.LagStart(ctx, c.ControlPlane, routeLag)
 				Expect(release.helm(ctx, "upgrade", append(values, "--set", "podAnnotations.revision=two")...)).To(failToCallWebhook)
 			})
@@ -194,7 +206,7 @@ func sameReleaseSpecs(major int) {
 	It("works as the hook of a parent chart, despite lag", func(ctx context.Context) {
 		c := hostedCluster(ctx, cluster.Options{})
 		release, values := asSubchart(ctx, c)
-		release.LagStart(ctx, c.ControlPlane, routeLag)
+		release.LagStart(ctx, c.ControlPlane, installLag)
 		Expect(release.helm(ctx, "install", append(values, "--wait")...)).To(Succeed())
 		Expect(release.widgetField(ctx, "application", ".spec.color")).To(Equal("blue"))
 	})
@@ -202,7 +214,7 @@ func sameReleaseSpecs(major int) {
 	DescribeTable("fails", asControl, func(ctx context.Context, args []string) {
 		c := hostedCluster(ctx, cluster.Options{})
 		release, values := asSubchart(ctx, c)
-		release.LagStart(ctx, c.ControlPlane, routeLag)
+		release.LagStart(ctx, c.ControlPlane, installLag)
 		Expect(release.helm(ctx, "install", append(values, args...)...)).To(failToCallWebhook)
 	},
 		Entry("as a plain template, whatever the check", []string{"--wait", "--set", "hook=false"}),
