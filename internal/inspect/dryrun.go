@@ -215,20 +215,15 @@ func (in *Inspector) sendManifests(ctx context.Context, o *observation) {
 	}
 	in.sendAll(ctx, creates)
 	// Applying an object that exists is an update, which other entries may cover.
-	var existing []*dryRun
 	for _, d := range creates {
 		if apierrors.IsAlreadyExists(d.err) && admitted(d.err) {
 			again := *d
-			again.operation = update
-			existing, updates = append(existing, d), append(updates, &again)
+			// The update alone now speaks for the manifest.
+			again.operation, d.manifest = update, false
+			updates = append(updates, &again)
 		}
 	}
 	in.sendAll(ctx, updates)
-	for i, again := range updates {
-		// The update speaks for the manifest, unless it is forbidden and the create will do.
-		again.manifest = in.options.ExpectDenied || !kube.DeniedByRBAC(again.err)
-		existing[i].manifest = !again.manifest
-	}
 	for _, d := range append(creates, updates...) {
 		o.dryRuns = append(o.dryRuns, *d)
 	}
