@@ -104,6 +104,22 @@ var _ = Describe("The kustomize component", func() {
 	})
 })
 
+var _ = Describe("The Helm hook", func() {
+	It("may send the canary's dry run, given the values in its own example", func() {
+		template := must(os.ReadFile("helm-hook/wait-for-webhooks.yaml"))
+		header, _, _ := strings.Cut(string(template), "*/")
+		chart := GinkgoT().TempDir()
+		Expect(os.CopyFS(filepath.Join(chart, "templates"), os.DirFS("helm-hook"))).To(Succeed())
+		Expect(os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(header[strings.Index(header, "waitForWebhooks:"):]), 0o600)).To(Succeed())
+		Expect(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: hook, version: 0.1.0}"), 0o600)).To(Succeed())
+		helm := filepath.Join(strings.TrimSpace(string(output("../hack/tool.sh", "helm4"))), "helm")
+		rendered := filepath.Join(chart, "rendered.yaml")
+		Expect(os.WriteFile(rendered, output(helm, "template", "widget", chart), 0o600)).To(Succeed())
+		Expect(all[*rbacv1.Role](must(envtest.ReadManifests(rendered)))[0].Rules).To(ContainElement(And(
+			HaveField("Resources", ConsistOf("services")), HaveField("Verbs", ConsistOf("patch")), HaveField("ResourceNames", HaveLen(1)))))
+	})
+})
+
 var _ = Describe("The policy component", func() {
 	It("lets the operator change one field of its Service, and binds nobody else", func(ctx context.Context) {
 		env := must(envtest.Start(nil))

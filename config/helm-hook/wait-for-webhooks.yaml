@@ -9,6 +9,8 @@ waitForWebhooks:
   timeout: 4m                 # optional; keep it below helm's own --timeout
   rules:                      # a dry run needs the permission of the real write
   - {apiGroups: [example.com], resources: [widgets], verbs: [list, create, patch]}
+  # For the canary, if the operator has one:
+  - {apiGroups: [""], resources: [services], resourceNames: [WEBHOOK-SERVICE], verbs: [patch]}
   clusterRules: []            # the same, for cluster-scoped resources
 */ -}}
 {{- $values := .Values.waitForWebhooks }}
