@@ -85,7 +85,7 @@ if ! complete "$link/bin"; then
 	staging=$(mktemp -d "$link.XXXXXX")
 	trap '[[ $link -ef $staging/env ]] || rm -rf "$staging"' EXIT
 	from_conda_forge "$staging/env" || from_go "$staging/env" ||
-		die "cannot install $name. Install micromamba, or put ${binaries[*]} in $link/bin"
+		die "cannot install $name. Install micromamba (from the micromamba-releases of mamba-org, or the conda-forge package micromamba), or put ${binaries[*]} in $link/bin"
 	complete "$staging/env/bin" || die "the installation of $name lacks one of: ${binaries[*]}"
 	complete "$link/bin" || ln -sfn "$staging/env" "$link"
 fi

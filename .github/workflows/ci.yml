@@ -46,6 +46,11 @@ jobs:
     - uses: actions/setup-go@d35c59abb061a4a6fb18e82ac0862c26744d6ab5 # v5.5.0
       with:
         go-version: "1.26"
+    # hack/tool.sh installs the suite's Kubernetes binaries with it.
+    - uses: mamba-org/setup-micromamba@00710c78351b6ed4c3468ea1dbd4c233ac3125ff # 1.8.1
+      with:
+        init-shell: none
+        generate-run-shell: false
     - uses: helm/kind-action@a1b0e391336a6ee6713a0583f8c6240d70863de3 # v1.12.0
       with:
         version: v0.30.0
