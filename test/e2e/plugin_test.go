@@ -198,7 +198,8 @@ var _ = Describe("kubectl webhookready", Label("plugin"), func() {
 			_, err := c.Helm(ctx, 4, "install", "widget", chart, "--namespace", operator.Namespace,
 				"--set", "readiness=ping,image="+fixture.Image, "--set-json", fmt.Sprintf(`waitForWebhooks={"image": %q,
 					"target": "deployment/widget-controller-manager",
-					"rules": [{"apiGroups": ["example.webhookready.github.io"], "resources": ["widgets"], "verbs": ["list", "create", "patch"]}]}`, image))
+					"rules": [{"apiGroups": ["example.webhookready.github.io"], "resources": ["widgets"], "verbs": ["list", "create", "patch"]},
+						{"apiGroups": [""], "resources": ["services"], "resourceNames": ["widget-webhook-service"], "verbs": ["patch"]}]}`, image))
 			return err
 		}
 		uninstall := func(ctx context.Context) {
@@ -219,7 +220,7 @@ var _ = Describe("kubectl webhookready", Label("plugin"), func() {
 		Expect(install()).To(MatchError(ContainSubstring("webhook")))
 	})
 
-	It("checks 200 configurations", func(ctx context.Context) {
+	It("checks 200 configurations", Label("bench", "plugin-bench"), func(ctx context.Context) {
 		operator := fixture.Deploy(ctx, anyCluster(ctx), fixture.Options{Readiness: fixture.Started, Replicas: 3})
 		operator.WaitCallable(ctx)
 		mine := client.MatchingLabels{"e2e": operator.Namespace}
@@ -238,7 +239,7 @@ var _ = Describe("kubectl webhookready", Label("plugin"), func() {
 		}
 		began := time.Now()
 		run := pluginStart(ctx, operator, "check", pluginTarget(operator))()
-		AddReportEntry("check of 200 configurations", fmt.Sprintf("%s, of which the plugin computed for %s", run.Ended.Sub(began), run.CPU))
+		AddReportEntry("check of 200 configurations", fmt.Sprintf("%s (target: under 5s), of which the plugin computed for %s", run.Ended.Sub(began), run.CPU))
 		Expect(run.Webhooks).To(And(HaveLen(203), HaveEach(And(HaveField("Verdict", inspect.Callable), HaveField("Basis", inspect.Proved)))))
 	})
 })
@@ -253,7 +254,7 @@ var _ = Describe("kubectl webhookready wait, measured", Label("bench", "plugin-b
 	}
 	AfterAll(func() {
 		if slices.Sort(delays); len(delays) > 0 {
-			AddReportEntry("route open to wait returned", fmt.Sprintf("%d runs, median %s, most %s", len(delays), delays[len(delays)/2], delays[len(delays)-1]))
+			AddReportEntry("route open to wait returned", fmt.Sprintf("%d runs, median %s, most %s (target: within 1s)", len(delays), delays[len(delays)/2], delays[len(delays)-1]))
 		}
 	})
 })
