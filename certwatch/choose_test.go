@@ -183,7 +183,7 @@ var _ = Describe("The choice of a pair", func() {
 					Expect(len(b.State().Distrust)).To(BeNumerically("<=", len(rejections)))
 				}
 			}
-			Expect(b.State().Fault).To(BeNil())
+			Expect(b.State().Fault).NotTo(HaveOccurred())
 		}
 	})
 

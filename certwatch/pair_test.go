@@ -87,7 +87,7 @@ var _ = Describe("PEM", func() {
 			for habit, save := range habits {
 				for _, files := range []saved{{save(clean.cert), save(clean.key)}, {save(clean.key + clean.cert), save(clean.cert + clean.key)}} {
 					got := files.parse()
-					Expect(got.fault).To(BeNil(), "%s, %s", format, habit)
+					Expect(got.fault).NotTo(HaveOccurred(), "%s, %s", format, habit)
 					Expect(got.pair.is(&stock)).To(BeTrue(), "%s, %s", format, habit)
 				}
 			}
@@ -98,7 +98,7 @@ var _ = Describe("PEM", func() {
 	keyBlock, _ := pem.Decode(oldPair.KeyPEM)
 
 	It("loads what the stock server loads by accident", func() {
-		Expect(saved{mark + string(oldCA.CertPEM) + cert, key}.parse().fault).To(BeNil())
+		Expect(saved{mark + string(oldCA.CertPEM) + cert, key}.parse().fault).NotTo(HaveOccurred())
 		Expect(saved{cert + block("CERTIFICATE", []byte("junk")), key}.parse().pair.flaw).To(finding(diagnosis.CertificateInvalid, "certificate 2"))
 	})
 

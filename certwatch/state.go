@@ -59,7 +59,7 @@ func judge(seen observations, expiryWarning time.Duration, now time.Time) *judge
 	leaf := chosen.pair.leaf()
 	j.served, j.Chain, j.ca = chosen.pair, chosen.pair.chain, weakestCA(chosen)
 	j.Fault = certchain.Dates(leaf, now)
-	j.Warnings = append(problems, present(chosen.pair.flaw)...)
+	j.Warnings = slices.Concat(problems, present(chosen.pair.flaw))
 	if pairs[0] != chosen.pair {
 		j.waiting = pairs[0]
 		j.Warnings = append(j.Warnings, present(certchain.Dates(j.waiting.leaf(), now), j.waiting.flaw)...)

@@ -25,9 +25,9 @@ var _ = Describe("Verify", func() {
 	It("accepts the CA, an intermediate or the leaf itself as the bundle", func() {
 		intermediate := oldCA.Intermediate(testcert.Spec{})
 		leaf := intermediate.IssueFor(serviceName)
-		Expect(verify(ca, leaf, intermediate)).To(BeNil())
-		Expect(verify(string(intermediate.CertPEM), leaf)).To(BeNil())
-		Expect(verify(string(leaf.CertPEM), leaf)).To(BeNil())
+		Expect(verify(ca, leaf, intermediate)).To(Succeed())
+		Expect(verify(string(intermediate.CertPEM), leaf)).To(Succeed())
+		Expect(verify(string(leaf.CertPEM), leaf)).To(Succeed())
 		Expect(verify(ca, leaf)).To(finding(diagnosis.UnknownAuthority))
 	})
 

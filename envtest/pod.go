@@ -140,6 +140,9 @@ func (p *Pod) Name() types.NamespacedName { return p.name }
 // String returns namespace/name.
 func (p *Pod) String() string { return p.name.String() }
 
+// GoString keeps Gomega from reading a running pod's fields when it prints one.
+func (p *Pod) GoString() string { return p.String() }
+
 // Ready reports the Ready condition that the Pod object has.
 func (p *Pod) Ready() bool {
 	p.mu.Lock()

@@ -27,6 +27,8 @@ const (
 	boundTimeout = 10 * time.Second
 )
 
+const strangerFix = "a pod without this library answered: finish the rollout, or narrow the Service's selector"
+
 type outcome struct {
 	attempt proof.Attempt
 	result  proof.Result
@@ -93,15 +95,18 @@ func startsWith(chain []*x509.Certificate, leaf *x509.Certificate) bool {
 func callForMark(ctx context.Context, target selfprobe.Target) *diagnosis.Finding {
 	nonce := mark.NewNonce()
 	response, err := selfprobe.Admit(ctx, target, &admissionv1.AdmissionRequest{UID: types.UID(nonce), Operation: admissionv1.Connect})
-	if err != nil {
-		return asFinding(err)
+	if fault := asFinding(err); fault != nil {
+		if fault.Reason == diagnosis.PathNotFound {
+			fault.Fix = strangerFix
+		}
+		return fault
 	}
 	if _, found := mark.Find(response.Warnings, nonce, target.ServerName); !found {
 		return &diagnosis.Finding{
 			Reason:   diagnosis.BadReview,
 			Cause:    fmt.Sprintf("a server without this library answers on %s", target.Address),
 			Evidence: "its reply to " + mark.Path + " lacks the mark",
-			Fix:      "narrow the Service's selector to this operator's pods",
+			Fix:      strangerFix,
 		}
 	}
 	return nil

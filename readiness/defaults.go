@@ -47,7 +47,7 @@ func (o Options) withDefaults(proofOverride string) (Options, []*diagnosis.Findi
 	o.MutatingConfigurations = bad.names("Options.MutatingConfigurations", o.MutatingConfigurations...)
 	o.ValidatingConfigurations = bad.names("Options.ValidatingConfigurations", o.ValidatingConfigurations...)
 	o.CRDs = bad.names("Options.CRDs", o.CRDs...)
-	if pod := o.Pod; pod.Name+pod.Namespace != "" && !(isName(pod.Name) && isName(pod.Namespace)) {
+	if pod := o.Pod; pod.Name+pod.Namespace != "" && (!isName(pod.Name) || !isName(pod.Namespace)) {
 		bad.add("Options.Pod", pod.String(), "the pod's namespace and name")
 		o.Pod.Name, o.Pod.Namespace = "", ""
 	}

@@ -157,6 +157,8 @@ func mustWait(about subject, namespace string, services []string) bool {
 		return true
 	case is(kube.Services):
 		return !slices.Contains(services, about.name)
+	case is(kube.Pods):
+		return about.subResource != "status"
 	}
-	return !is(kube.EndpointSlices) && !(is(kube.Pods) && about.subResource == "status")
+	return !is(kube.EndpointSlices)
 }

@@ -76,7 +76,7 @@ func (in *Inspector) readConfigurations(ctx context.Context, o *observation) []e
 				return config.Name
 			})
 	})
-	o.unread, o.missing = append(mutating.unread, validating.unread...), mutating.missing || validating.missing
+	o.unread, o.missing = slices.Concat(mutating.unread, validating.unread), mutating.missing || validating.missing
 	return append(mutating.entries, validating.entries...)
 }
 

@@ -99,8 +99,10 @@ func (s *step) call(t *target, o *opening, attempt Attempt) *record {
 
 // addCall never holds a call that a peer may have failed against this pod.
 func (s *step) addCall(stage diagnosis.Stage, effect Effect, finding *diagnosis.Finding, r *record, t *target, o *opening) {
+	// Pooled connections still lead to a pod that is leaving, but on a cold start that must not end the proof.
+	suspects := peerNames(t, func(peer webhooks.Endpoint) bool { return peer.Serving || (peer.Terminating && s.wasReady()) })
 	switch {
-	case r.passed, r.Fault == nil, !o.peerServing(), effect == Advice:
+	case r.passed, r.Fault == nil, len(suspects) == 0, effect == Advice:
 	case r.Fault.Reason == diagnosis.PermissionDenied, r.Fault.Reason == diagnosis.APIUnavailable:
 	case r.began.Before(o.peerServingSince) && !s.wasReady():
 		finding = pending("a call through Service " + t.name.String() + ", which a peer now serves")
@@ -111,7 +113,7 @@ func (s *step) addCall(stage diagnosis.Stage, effect Effect, finding *diagnosis.
 		}
 		effect, finding = Advice, &diagnosis.Finding{
 			Reason:   diagnosis.PeerFailed,
-			Cause:    fmt.Sprintf("a call through Service %s failed while %s served it", t.name, plaintext.List(servingPeers(t))),
+			Cause:    fmt.Sprintf("a call through Service %s failed while %s served it", t.name, plaintext.List(suspects)),
 			Evidence: string(r.Fault.Reason) + ": " + r.Fault.Evidence,
 			Fix:      "none if that pod is being replaced; if this outlasts the rollout, " + fix,
 			Err:      r.Fault.Err,

@@ -61,7 +61,7 @@ func (s *step) observeOpening(t *target) *opening {
 	s.serving = s.serving || ownServing
 
 	published := ownership.Held || ownership.User == gate.Published
-	reopened := ownership.Held && !(before.Held && before.HeldSince.Equal(ownership.HeldSince))
+	reopened := ownership.Held && (!before.Held || !before.HeldSince.Equal(ownership.HeldSince))
 	closed := (before.Held || before.User == gate.Published) && (!published || reopened)
 	o.ownership, o.serving = ownership, ownServing || o.peerServing()
 	o.reachable = o.serving || (published && len(t.own) > 0)

@@ -17,10 +17,10 @@ const narrowSelector = "narrow the Service's selector to this operator's pods"
 
 func isServing(endpoint webhooks.Endpoint) bool { return endpoint.Serving }
 
-func servingPeers(t *target) []string {
+func peerNames(t *target, wanted func(webhooks.Endpoint) bool) []string {
 	var names []string
 	for _, peer := range t.peers {
-		if peer.Serving {
+		if wanted(peer) {
 			names = append(names, peer.String())
 		}
 	}
@@ -30,7 +30,7 @@ func servingPeers(t *target) []string {
 
 // servingEndpoints changes whenever a call could reach somebody else.
 func servingEndpoints(t *target) string {
-	return fmt.Sprint(slices.ContainsFunc(t.own, isServing), strings.Join(servingPeers(t), " "))
+	return fmt.Sprint(slices.ContainsFunc(t.own, isServing), strings.Join(peerNames(t, isServing), " "))
 }
 
 // greetPeers reports whether opening the Service would send calls only to pods
