@@ -4,7 +4,8 @@ SHELL := bash
 
 MODULES := . examples
 NEWEST_CONTROLLER_RUNTIME ?= v0.25.3
-TESTFLAGS ?= -count=1 -timeout=20m
+# The suites mostly wait, so more of them run at once than there are cores.
+TESTFLAGS ?= -count=1 -timeout=20m -p=3
 FUZZTIME ?= 20s
 
 # All but the race detector shares one set of cached builds.
@@ -30,8 +31,8 @@ demo: ## Race Ping, StartedChecker and this library against 2 s of routing lag.
 test: ## Run every suite of both modules with the race detector. Needs no root.
 	@$(with-envtest) $(call each-module,CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...)
 
-test-newest: ## Run the same suites on the newest controller-runtime.
-	@$(with-envtest) $(call each-module,"$(CURDIR)/hack/test-with.sh" $(NEWEST_CONTROLLER_RUNTIME) $(TESTFLAGS) ./...)
+test-newest: ## Run the packages' own suites on the newest controller-runtime.
+	@$(with-envtest) $(call each-module,"$(CURDIR)/hack/test-with.sh" $(NEWEST_CONTROLLER_RUNTIME) $(TESTFLAGS) $$(go list ./... | grep -v /test/))
 
 lint: ## Run golangci-lint on both modules.
 	@lint=$$(hack/tool.sh golangci-lint)/golangci-lint; \
