@@ -83,6 +83,13 @@ func adoptionQuote(text string) string {
 	return text
 }
 
+// readmeQuote is for the steps that the README alone must get right.
+func readmeQuote(text string) string {
+	GinkgoHelper()
+	Expect(os.ReadFile(filepath.Join(cluster.Root(), "README.md"))).To(ContainSubstring(text))
+	return adoptionQuote(text)
+}
+
 func (a *adopter) scaffold(ctx context.Context, webhooks ...string) {
 	GinkgoHelper()
 	By("scaffolding a project with kubebuilder")
@@ -154,17 +161,17 @@ var _ = Describe("A new user who follows the manual", Label("adoption"), func() 
 		a.scaffold(ctx, "--defaulting", "--programmatic-validation")
 
 		By("taking the three steps")
-		a.run(ctx, "go", strings.Fields(adoptionQuote("go get " + adoptionModule))[1:]...)
+		a.run(ctx, "go", strings.Fields(readmeQuote("go get " + adoptionModule))[1:]...)
 		const webhookImport = `"sigs.k8s.io/controller-runtime/pkg/webhook"`
-		a.replace("cmd/main.go", webhookImport, webhookImport+"\n\n\t"+adoptionQuote(`"`+adoptionModule+`/readiness"`))
+		a.replace("cmd/main.go", webhookImport, webhookImport+"\n\n\t"+readmeQuote(`"`+adoptionModule+`/readiness"`))
 		for old, with := range map[string]string{
 			`webhook.NewServer(webhookServerOptions)`: `readiness.NewServer(webhookServerOptions, readiness.Options{})`,
 			`AddReadyzCheck("readyz", healthz.Ping)`:  `AddReadyzCheck("readyz", webhookServer.Check)`,
 			`mgr.Start(ctrl.SetupSignalHandler())`:    `mgr.Start(webhookServer.DrainContext(ctrl.SetupSignalHandler()))`,
 		} {
-			a.replace("cmd/main.go", adoptionQuote(old), adoptionQuote(with))
+			a.replace("cmd/main.go", readmeQuote(old), readmeQuote(with))
 		}
-		a.run(ctx, "go", "mod", adoptionQuote("tidy"))
+		a.run(ctx, "go", "mod", readmeQuote("tidy"))
 		a.replace("config/manager/manager.yaml", "controller:latest", image)
 		objects := adoptionIssue(a.addComponents(ctx, "config", "config/policy"))
 		a.run(ctx, "go", "build", "-o", "bin/manager", "cmd/main.go")
