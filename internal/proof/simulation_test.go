@@ -64,7 +64,10 @@ func simulate(seed uint64) *world {
 	w.watchLag = pick(w, 20*time.Millisecond, 300*time.Millisecond, 2*time.Second)
 	w.apiProxy.lag, w.ownProxy.lag = pick(w, time.Second, 5*time.Second), pick(w, 50*time.Millisecond, 3*time.Second)
 	w.service.Ownership.User = pick(w, gate.Unset, gate.Unset, gate.Unset, gate.Unset, gate.Published, gate.Pinned)
-	w.skew = pick(w, 0, 0, -time.Hour, time.Hour)
+	// A pod whose clock is far ahead takes a peer's fresh opening for a forgotten one.
+	if w.skew = pick(w, 0, 0, -time.Hour, time.Hour); w.skew < 0 {
+		w.troubles++
+	}
 	w.createService()
 	if w.service.Ownership.User == gate.Unset && w.random.IntN(5) == 0 { // A pod was killed while it had the Service open.
 		w.troubles++
