@@ -4,8 +4,8 @@ SHELL := bash
 
 MODULES := . examples
 NEWEST_CONTROLLER_RUNTIME ?= v0.25.3
-# The suites mostly wait, so more of them run at once than there are cores.
-TESTFLAGS ?= -count=1 -timeout=20m -p=3
+# The suites mostly wait, so more of them run at once than there are cores. Vetting is make vet's.
+TESTFLAGS ?= -count=1 -timeout=20m -p=3 -vet=off
 FUZZTIME ?= 20s
 
 # All but the race detector shares one set of cached builds.
