@@ -23,9 +23,11 @@ const (
 )
 
 // DeniedByRBAC tells the authorizer's 403 from that of an admission webhook or
-// policy, which only the text does.
+// policy, which only the text does. Of a refused upgrade, newer releases of
+// client-go keep nothing but the text.
 func DeniedByRBAC(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " is forbidden: User ")
+	return err != nil && strings.Contains(err.Error(), " is forbidden: User ") &&
+		(apierrors.IsForbidden(err) || strings.HasPrefix(err.Error(), "unable to upgrade connection"))
 }
 
 // Explain turns a failed request into a finding. For a missing permission it
@@ -42,7 +44,7 @@ func Explain(err error, q Query, verbs ...Verb) *diagnosis.Finding {
 		Fix:      "check that the API server is up and reachable from here, and that the credentials are valid",
 		Err:      err,
 	}
-	if !apierrors.IsForbidden(err) {
+	if !apierrors.IsForbidden(err) && !DeniedByRBAC(err) {
 		return finding
 	}
 	role, names := "a ClusterRole", ""
