@@ -55,6 +55,10 @@ func churn(ctx context.Context, options fixture.Options, lag time.Duration) (*fi
 	})
 }
 
+// A stock pod does not drain: as it stops, it may close a pooled connection under a call.
+var loseOnlyToStockPods = HaveField("Failures", Or(BeEmpty(),
+	HaveEach(HaveField("Err", MatchError(MatchRegexp("closed network connection|closed idle connection|connection reset|EOF"))))))
+
 var _ = Describe("Under steady writes", Label("rollout"), func() {
 	for _, replicas := range []int32{1, 3} {
 		for _, lag := range []time.Duration{0, steadyLag} {
@@ -96,7 +100,7 @@ var _ = Describe("Under steady writes", Label("rollout"), func() {
 				operator.SetReadiness(fixture.WebhookReady)
 				operator.Container().Lifecycle, operator.Validating.Webhooks = nil, entries
 				operator.Install(ctx)
-			})).To(loseNoWrite)
+			})).To(loseOnlyToStockPods)
 			// A pooled connection still reaches a stock pod after it has left the Service, when it is no longer a peer.
 			blameTheStockPod := Or(HaveField("Reason", "PeerFailed"), HaveField("Message", ContainSubstring("a pod without this library answered")))
 			Expect(libraryWarnings(ctx, operator)).To(Or(BeEmpty(), HaveEach(blameTheStockPod)))
