@@ -98,6 +98,11 @@ func decode(document json.RawMessage) (*unstructured.Unstructured, error) {
 	if utiljson.Unmarshal(document, &object.Object) != nil {
 		return nil, errors.New("it is not an object with apiVersion and kind")
 	}
+	// Judge what will be sent: of a repeated key the map keeps the last, where a struct would merge them.
+	document, err := utiljson.Marshal(object.Object)
+	if err != nil {
+		return nil, err
+	}
 	// The accessors of Unstructured read a field of the wrong type as absent.
 	var head metav1.PartialObjectMetadata
 	if err := utiljson.Unmarshal(document, &head); err != nil {
