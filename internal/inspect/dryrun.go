@@ -95,7 +95,7 @@ func (in *Inspector) callCanaries(ctx context.Context, o *observation) map[entry
 		}
 		call := canaryCall{fault: canary.NotSelected(e.Entry)}
 		if match := canary.Matches(e.Entry, service, o.namespace(e.Service.Namespace)); match != webhooks.Never {
-			call = hedge(ctx, in.impatient, func(ctx context.Context) canaryCall {
+			call = hedge(ctx, in.hedging, func(ctx context.Context) canaryCall {
 				answer, fault := canary.Call(ctx, in.kube, e.Entry, service)
 				return canaryCall{pod: answer.Pod, fault: fault}
 			}, func(call canaryCall) bool { return call.fault == nil })
@@ -270,7 +270,7 @@ func apiPath(version schema.GroupVersion) string {
 
 func (in *Inspector) sendAll(ctx context.Context, batch []*dryRun) {
 	inParallel(batch, func(d *dryRun) {
-		d.err = hedge(ctx, in.impatient, func(ctx context.Context) error { return in.send(ctx, *d) },
+		d.err = hedge(ctx, in.hedging, func(ctx context.Context) error { return in.send(ctx, *d) },
 			func(err error) bool { return !unanswered(err) && in.satisfied(err) })
 	})
 }

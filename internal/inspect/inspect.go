@@ -68,8 +68,8 @@ type Inspector struct {
 	metadata  metadata.Interface
 	rest      rest.Interface
 
-	// impatient is set during a wait; see hedge.
-	impatient bool
+	// hedging is nil except during a wait.
+	hedging *hedgePace
 	// crds and handlers carry what is costly to learn from one round of a wait to the next.
 	crds     map[string]crd
 	handlers sync.Map

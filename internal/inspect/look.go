@@ -136,7 +136,7 @@ func (in *Inspector) visit(ctx context.Context, v *visit, open func() (*tunnel.T
 
 // reach asks for the root, since a request to a webhook's path may leave a line in its log.
 func (in *Inspector) reach(ctx context.Context, v *visit) {
-	err := hedge(ctx, in.impatient, func(ctx context.Context) error {
+	err := hedge(ctx, in.hedging, func(ctx context.Context) error {
 		_, err := in.askByProxy(ctx, v.socket, http.MethodGet, "/")
 		return err
 	}, func(err error) bool { return err == nil })

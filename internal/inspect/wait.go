@@ -28,8 +28,8 @@ const (
 // several calls in a row have passed. It returns the last report, also when ctx
 // ends or when nothing has changed for a while that only the user can change.
 func (in *Inspector) Wait(ctx context.Context) *Result {
-	in.impatient = true
-	defer func() { in.impatient = false }()
+	in.hedging = &hedgePace{}
+	defer func() { in.hedging = nil }()
 	var last *Result
 	hopeful := time.Now()
 	for {
@@ -73,8 +73,9 @@ func (in *Inspector) Wait(ctx context.Context) *Result {
 
 // confirm repeats the calls without hedging, since one that hangs must break the row.
 func (in *Inspector) confirm(ctx context.Context, o *observation) {
-	in.impatient = false
-	defer func() { in.impatient = true }()
+	pace := in.hedging
+	in.hedging = nil
+	defer func() { in.hedging = pace }()
 	in.callAgain(ctx, o)
 }
 

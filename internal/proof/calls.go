@@ -84,6 +84,8 @@ func (s *step) bestCanary(t *target, routes []route) (best webhooks.Entry, match
 // call tries a route while something can answer on it.
 func (s *step) call(t *target, o *opening, attempt Attempt) *record {
 	r := s.track(attempt.Task)
+	pod, _ := s.seen.pod()
+	r.sparesPorts = attempt.Kind == Canary || pod.HostNetwork
 	// Until kubelet has seen us pass, a proof is only as good as the route that it took.
 	if o.routeLost && !s.wasReady() {
 		s.void(r)

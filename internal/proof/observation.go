@@ -83,11 +83,13 @@ type Pod struct {
 	Created   time.Time
 	Restarted bool
 	Ready     bool
+	// HostNetwork pods may share their address with an API server.
+	HostNetwork bool
 }
 
 // PodOf projects a pod.
 func PodOf(pod *corev1.Pod) Pod {
-	own := Pod{UID: pod.UID, Labels: pod.Labels, Created: pod.CreationTimestamp.Time}
+	own := Pod{UID: pod.UID, Labels: pod.Labels, Created: pod.CreationTimestamp.Time, HostNetwork: pod.Spec.HostNetwork}
 	if pod.Status.PodIP != "" {
 		own.IPs = []string{pod.Status.PodIP}
 	}

@@ -20,6 +20,12 @@ const (
 	urgentRetry    = 100 * time.Millisecond
 	urgentFor      = time.Minute
 	urgentParallel = 24
+
+	// A call that meets silence may have gone out before its host had any rule for
+	// the Service. Connection tracking then keeps its source port from that Service
+	// for 2 min, and a real call that draws the port fails. So where the ports are
+	// the API server's, the beat slows to this fraction of the silence so far.
+	silenceDivisor = 4
 )
 
 func overlaps(kind Kind) bool { return kind == Call || kind == Canary }
@@ -31,6 +37,9 @@ func pace(task Task, r *record, urgent, wasReady bool) (time.Duration, int) {
 		age = r.lastTry.Sub(r.firstTry)
 	}
 	if urgent && !wasReady && age < urgentFor && (r.Fault == nil || looksLikeLag(r.Fault)) {
+		if r.sparesPorts && !r.silentSince.IsZero() {
+			return min(max(r.lastTry.Sub(r.silentSince)/silenceDivisor, urgentRetry), lastRetry), urgentParallel
+		}
 		return urgentRetry, urgentParallel
 	}
 	releaseAwaitsAPI := task.Action == gate.Release && r.Fault != nil && r.Fault.Reason == diagnosis.APIUnavailable
@@ -42,15 +51,19 @@ func pace(task Task, r *record, urgent, wasReady bool) (time.Duration, int) {
 
 // looksLikeLag reports whether a route that is not programmed yet fails this way.
 func looksLikeLag(fault *diagnosis.Finding) bool {
-	reason := fault.Reason
-	if reason == diagnosis.APIServerCannotCall {
-		reason = selfprobe.Classify(fault.Evidence)
+	reason := dialReason(fault)
+	return metSilence(fault) || reason == diagnosis.ConnectionRefused || reason == diagnosis.NoEndpoints || reason == diagnosis.CallFailed
+}
+
+// metSilence includes an unanswered canary, since failurePolicy Ignore hides how it failed.
+func metSilence(fault *diagnosis.Finding) bool {
+	reason := dialReason(fault)
+	return reason == diagnosis.Timeout || reason == diagnosis.NoRoute || reason == diagnosis.CanaryUnanswered
+}
+
+func dialReason(fault *diagnosis.Finding) diagnosis.Reason {
+	if fault.Reason == diagnosis.APIServerCannotCall {
+		return selfprobe.Classify(fault.Evidence)
 	}
-	switch reason {
-	case diagnosis.ConnectionRefused, diagnosis.Timeout, diagnosis.NoRoute, diagnosis.NoEndpoints,
-		diagnosis.CallFailed, diagnosis.CanaryUnanswered:
-		return true
-	default:
-		return false
-	}
+	return fault.Reason
 }

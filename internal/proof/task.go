@@ -71,6 +71,10 @@ type record struct {
 	// firstTry starts the back-off. lastTry is the latest start or failure.
 	firstTry, lastTry time.Time
 	inFlight          int
+	// sparesPorts means that attempts may use source ports which the API server needs.
+	sparesPorts bool
+	// silentSince is the first start since an attempt last had any answer, be it a refusal.
+	silentSince time.Time
 	// validFrom voids attempts that began earlier.
 	validFrom time.Time
 
@@ -87,6 +91,9 @@ func (m *Machine) Record(attempt Attempt, result Result, now time.Time) {
 	r := attempt.record
 	if r.inFlight--; attempt.Kind == Write {
 		m.recordWrite(attempt, result.Fault)
+	}
+	if result.Fault == nil || !metSilence(result.Fault) {
+		r.silentSince = time.Time{}
 	}
 	// Only the listener is asked again once it has passed.
 	if attempt.began.Before(r.validFrom) || (r.passed && attempt.Kind != Listen) {
@@ -150,6 +157,7 @@ func (s *step) start(attempt Attempt, r *record, interval time.Duration, paralle
 		return
 	}
 	s.since(&r.firstTry, true)
+	s.since(&r.silentSince, true)
 	if r.lastTry, r.inFlight = s.now, r.inFlight+1; r.inFlight < parallel {
 		s.before(s.now.Add(interval))
 	}

@@ -12,7 +12,7 @@ import (
 var _ = Describe("hedge", func() {
 	It("passes with a later try while the first hangs, and ends the first", func(ctx context.Context) {
 		var tries, running atomic.Int32
-		Expect(hedge(ctx, true, func(ctx context.Context) int32 {
+		Expect(hedge(ctx, &hedgePace{}, func(ctx context.Context) int32 {
 			running.Add(1)
 			defer running.Add(-1)
 			try := tries.Add(1)
@@ -27,7 +27,7 @@ var _ = Describe("hedge", func() {
 	It("fails with the first try's result, however slow", func(ctx context.Context) {
 		var tries atomic.Int32
 		third := make(chan struct{})
-		Expect(hedge(ctx, true, func(context.Context) int32 {
+		Expect(hedge(ctx, &hedgePace{}, func(context.Context) int32 {
 			try := tries.Add(1)
 			switch try {
 			case 1:
@@ -38,4 +38,18 @@ var _ = Describe("hedge", func() {
 			return try
 		}, func(int32) bool { return false })).To(BeEquivalentTo(1))
 	}, SpecTimeout(time.Minute))
+
+	It("makes few tries while hanging lasts, and is quick again after a calm", func() {
+		pace, start := &hedgePace{}, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+		now, tries := start, 0
+		for ; now.Sub(start) < time.Minute; tries++ {
+			now = now.Add(pace.gap(now))
+			pace.tried(now)
+			if now.Sub(start) < 10*time.Second {
+				Expect(pace.gap(now)).To(BeNumerically("<", time.Second))
+			}
+		}
+		Expect(tries).To(BeNumerically("<=", 50))
+		Expect(pace.gap(now.Add(time.Minute))).To(BeNumerically("<", time.Second))
+	})
 })
