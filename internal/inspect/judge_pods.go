@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/webhookready/webhookready/certwatch"
 	"github.com/webhookready/webhookready/diagnosis"
 	"github.com/webhookready/webhookready/internal/certchain"
 	"github.com/webhookready/webhookready/internal/webhooks"
@@ -139,8 +138,8 @@ func (j judge) judgePod(e entry, endpoint webhooks.Endpoint, seen *sight, others
 	}
 
 	if len(seen.chain) > 0 && (len(e.CABundle) > 0 || j.calls[e.id()].proof == "") {
-		trust := certwatch.Trust{Name: e.String(), ServerName: webhooks.ServerName(e.Service), CABundle: e.CABundle}
-		if fault := certwatch.Verify(seen.chain, trust, j.at); fault != nil {
+		caller := certchain.Caller{Name: e.String(), ServerName: webhooks.ServerName(e.Service), Bundle: certchain.ParseBundle(e.CABundle)}
+		if _, fault := certchain.Verify(seen.chain, caller, j.at); fault != nil {
 			about := *fault
 			about.Cause = name + ": " + fault.Cause
 			if fault.Reason == diagnosis.CertificateExpired || fault.Reason == diagnosis.CertificateNotYetValid {
