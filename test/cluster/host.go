@@ -75,13 +75,17 @@ func (h *Host) namespacePath() string {
 }
 
 // Dial connects from this host to an IP address and port.
-func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+func (h *Host) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return h.dial(ctx, new(net.Dialer), network, address)
+}
+
+func (h *Host) dial(ctx context.Context, dialer *net.Dialer, network, address string) (conn net.Conn, err error) {
 	// A name would be resolved and dialled on other threads, outside the namespace.
 	if _, err := netip.ParseAddrPort(address); err != nil {
 		return nil, fmt.Errorf("host %s dials only IP addresses, not %q: %w", h.Name, address, err)
 	}
 	err = h.enter(func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		conn, err = dialer.DialContext(ctx, network, address)
 		return err
 	})
 	return conn, err

@@ -117,11 +117,7 @@ func (c *Cluster) awaitProxy(ctx context.Context, host *Host) error {
 	return c.await(ctx, host.proxy, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		conn, err := host.Dial(ctx, "tcp", netip.AddrPortFrom(c.network.apiClusterIP(), 443).String())
-		if err != nil {
-			return err
-		}
-		return conn.Close()
+		return host.Knock(ctx, netip.AddrPortFrom(c.network.apiClusterIP(), 443).String())
 	})
 }
 

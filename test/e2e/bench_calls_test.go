@@ -73,6 +73,11 @@ func firstSuccess(ctx context.Context, beat time.Duration, try func(context.Cont
 	return passed
 }
 
+// routeOpens returns when the control plane first gets a connection through the ClusterIP.
+func routeOpens(ctx context.Context, operator *fixture.Operator, clusterIP string) time.Time {
+	return firstSuccess(ctx, 10*time.Millisecond, func(ctx context.Context) error { return operator.Knock(ctx, clusterIP) })
+}
+
 // watchProof measures from the first connection that the control plane gets
 // through the ClusterIP to the first pass of the pod's readiness check.
 func watchProof(ctx context.Context, operator *fixture.Operator) (result func() time.Duration) {
@@ -83,21 +88,9 @@ func watchProof(ctx context.Context, operator *fixture.Operator) (result func() 
 		ctx, cancel := context.WithTimeout(ctx, fixture.Patience)
 		defer cancel()
 		pod := operator.WaitRunning(ctx)
-		service, err := fixture.Live(ctx, operator.Cluster, operator.Service)
-		Expect(err).NotTo(HaveOccurred())
-
+		clusterIP := operator.ClusterIP(ctx)
 		opened := make(chan time.Time, 1)
-		go func() {
-			opened <- firstSuccess(ctx, 10*time.Millisecond, func(ctx context.Context) error {
-				ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-				defer cancel()
-				conn, err := operator.Cluster.ControlPlane.Dial(ctx, "tcp", net.JoinHostPort(service.Spec.ClusterIP, "443"))
-				if err == nil {
-					conn.Close()
-				}
-				return err
-			})
-		}()
+		go func() { opened <- routeOpens(ctx, operator, clusterIP) }()
 		// The check holds each request until the proof is done, so the reply's time is exact.
 		kubelet := &http.Client{Transport: &http.Transport{DialContext: operator.Cluster.Node.Dial}}
 		defer kubelet.CloseIdleConnections()

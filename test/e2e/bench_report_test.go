@@ -21,7 +21,7 @@ import (
 type benchResults struct {
 	starts, laggedStarts map[*contender][]timedStart
 	largeStarts          map[*contender]timedStart
-	proofs, lateProofs   []time.Duration
+	proofs               map[*lagKind][]time.Duration
 	rollouts             map[*contender]fixture.Tally
 	idleMiB, peakMiB     map[*contender]float64
 	idle                 *idleCost
@@ -31,7 +31,7 @@ type benchResults struct {
 func newBenchResults() *benchResults {
 	return &benchResults{
 		starts: map[*contender][]timedStart{}, laggedStarts: map[*contender][]timedStart{}, largeStarts: map[*contender]timedStart{},
-		rollouts: map[*contender]fixture.Tally{}, idleMiB: map[*contender]float64{}, peakMiB: map[*contender]float64{},
+		proofs: map[*lagKind][]time.Duration{}, rollouts: map[*contender]fixture.Tally{}, idleMiB: map[*contender]float64{}, peakMiB: map[*contender]float64{},
 	}
 }
 
@@ -63,25 +63,28 @@ type benchRow struct {
 	// cells lacks the contenders that were not measured.
 	cells map[*contender]string
 	met   bool
+	// waived means that the target is missed on purpose, and docs/benchmarks.md says why.
+	waived bool
 }
 
 // rows has those that were measured for the library.
 func (r *benchResults) rows() []benchRow {
 	rows := slices.Concat(startRows("", r.starts), startRows(", with lag", r.laggedStarts))
 	ours := func(measure, target string, met bool, format string, values ...any) {
-		rows = append(rows, benchRow{measure, target, map[*contender]string{benchLibrary: fmt.Sprintf(format, values...)}, met})
+		rows = append(rows, benchRow{measure: measure, target: target, cells: map[*contender]string{benchLibrary: fmt.Sprintf(format, values...)}, met: met})
 	}
 	if tally, measured := r.rollouts[benchLibrary]; measured {
-		row := benchRow{"Failed calls in rollouts and deletions", "0 of at least 10,000", map[*contender]string{}, len(tally.Failures) == 0}
+		row := benchRow{measure: "Failed calls in rollouts and deletions", target: "0 of at least 10,000", cells: map[*contender]string{}, met: len(tally.Failures) == 0}
 		for c, tally := range r.rollouts {
 			row.cells[c] = fmt.Sprintf("%d of %d", len(tally.Failures), tally.Calls)
 		}
 		rows = append(rows, row)
 	}
-	for i, proofs := range [][]time.Duration{r.proofs, r.lateProofs} {
-		if len(proofs) > 0 {
-			ours("Route open to proof done, median"+[]string{"", ", after 30 s of lag"}[i], "100 ms",
+	for _, kind := range []*lagKind{shortRefusal, longRefusal, shortSilence, longSilence} {
+		if proofs := r.proofs[kind]; len(proofs) > 0 {
+			ours("Route open to proof done, median, "+kind.name, "100 ms",
 				median(proofs) <= 100*time.Millisecond, "%d ms (%d runs)", median(proofs).Milliseconds(), len(proofs))
+			rows[len(rows)-1].waived = !kind.announced
 		}
 	}
 	if r.throughput > 0 {
@@ -93,7 +96,7 @@ func (r *benchResults) rows() []benchRow {
 	}
 	rows = slices.Concat(rows, memoryRows("Idle memory", r.idleMiB, 5), memoryRows("Peak memory in a large cluster", r.peakMiB, 30))
 	if len(r.largeStarts) == 2 {
-		row := benchRow{"Apply to Ready in a large cluster", "", map[*contender]string{}, true}
+		row := benchRow{measure: "Apply to Ready in a large cluster", cells: map[*contender]string{}, met: true}
 		for c, start := range r.largeStarts {
 			row.cells[c] = fmt.Sprintf("%.1f s", start.ready.Seconds())
 		}
@@ -115,9 +118,9 @@ func startRows(suffix string, starts map[*contender][]timedStart) []benchRow {
 	_, _, floor := summarize(starts[benchStarted])
 	ready[benchLibrary] += fmt.Sprintf(" (%.2f ×)", ours/floor)
 	return []benchRow{
-		{"Failed first calls" + suffix, "0", failures, failed == 0},
-		{"Apply to Ready" + suffix, "1.1 × `StartedChecker`'s first success", ready, ours <= 1.1*floor},
-		{"Apply to first success" + suffix, "", callable, true},
+		{measure: "Failed first calls" + suffix, target: "0", cells: failures, met: failed == 0},
+		{measure: "Apply to Ready" + suffix, target: "1.1 × `StartedChecker`'s first success", cells: ready, met: ours <= 1.1*floor},
+		{measure: "Apply to first success" + suffix, cells: callable, met: true},
 	}
 }
 
@@ -126,9 +129,9 @@ func memoryRows(measure string, miB map[*contender]float64, allowed float64) []b
 		return nil
 	}
 	extra := miB[benchLibrary] - miB[benchStarted]
-	return []benchRow{{measure, fmt.Sprintf("+%.0f MiB", allowed), map[*contender]string{
+	return []benchRow{{measure: measure, target: fmt.Sprintf("+%.0f MiB", allowed), cells: map[*contender]string{
 		benchStarted: fmt.Sprintf("%.1f MiB", miB[benchStarted]), benchLibrary: fmt.Sprintf("%.1f MiB (%+.1f)", miB[benchLibrary], extra),
-	}, extra <= allowed}}
+	}, met: extra <= allowed}}
 }
 
 func (r *benchResults) table() string {

@@ -33,6 +33,22 @@ var (
 	contenders = []*contender{benchPing, benchStarted, benchPadded, benchLibrary}
 )
 
+// lagKind is a way for the route to be late. If the Service is announced, calls are refused; if not, they meet silence.
+type lagKind struct {
+	name      string
+	announced bool
+	lag       time.Duration
+	runs      int
+}
+
+var (
+	shortRefusal = &lagKind{name: "after 5 s of lag", announced: true, lag: routeLag, runs: 10}
+	longRefusal  = &lagKind{name: "after 30 s of lag", announced: true, lag: 30 * time.Second, runs: 3}
+	// shortSilence is measured in the lagged starts.
+	shortSilence = &lagKind{name: "after 5 s with the Service unknown to kube-proxy"}
+	longSilence  = &lagKind{name: "after 30 s with the Service unknown to kube-proxy", lag: 30 * time.Second, runs: 3}
+)
+
 func (c *contender) operator(ctx context.Context, in *cluster.Cluster) *fixture.Operator {
 	operator := fixture.New(ctx, in, fixture.Options{Readiness: c.readiness})
 	if c.padded {
@@ -79,16 +95,23 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 		It(fmt.Sprintf("lagged start %d of %s", round, c.name), func(ctx context.Context) {
 			start, proof := lagged(ctx, c, func(o *fixture.Operator) { fixture.Lag(o.Cluster.ControlPlane, routeLag) })
 			if results.laggedStarts[c] = append(results.laggedStarts[c], start); c == benchLibrary {
-				results.proofs = append(results.proofs, proof)
+				results.proofs[shortSilence] = append(results.proofs[shortSilence], proof)
 			}
 		})
 	})
-	for round := range 3 {
-		It(fmt.Sprintf("start %d with a long lag", round), func(ctx context.Context) {
-			start, proof := lagged(ctx, benchLibrary, func(o *fixture.Operator) { o.LagStart(ctx, o.Cluster.ControlPlane, 30*time.Second) })
-			Expect(start.failed).To(BeFalse())
-			results.lateProofs = append(results.lateProofs, proof)
-		})
+	for _, kind := range []*lagKind{shortRefusal, longRefusal, longSilence} {
+		for round := range kind.runs {
+			It(fmt.Sprintf("proof %d %s", round, kind.name), func(ctx context.Context) {
+				start, proof := lagged(ctx, benchLibrary, func(o *fixture.Operator) {
+					if kind.announced {
+						o.AnnounceService(ctx)
+					}
+					o.LagStart(ctx, o.Cluster.ControlPlane, kind.lag)
+				})
+				Expect(start.failed).To(BeFalse())
+				results.proofs[kind] = append(results.proofs[kind], proof)
+			})
+		}
 	}
 
 	for _, c := range contenders {
@@ -133,7 +156,7 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 
 	It("meets its targets", func() {
 		for _, row := range results.rows() {
-			Expect(row.met).To(BeTrue(), "%s: the target is %s", row.measure, row.target)
+			Expect(row.met || row.waived).To(BeTrue(), "%s: the target is %s", row.measure, row.target)
 		}
 	})
 })

@@ -62,6 +62,10 @@ func libraryWarnings(ctx context.Context, operator *fixture.Operator) (warnings 
 func underWrites(ctx context.Context, operator *fixture.Operator, change func()) fixture.Tally {
 	GinkgoHelper()
 	const perSecond = 10
+	// Ports that a lagging start stranded would fail writes that the change has not lost.
+	if host := operator.Cluster.ControlPlane; host != nil {
+		Expect(host.FreeStrandedPorts(ctx, operator.ClusterIP(ctx))).To(Succeed())
+	}
 	writer := operator.StartWriter(ctx, perSecond)
 	writer.WaitCalls(ctx, perSecond/2)
 	change()

@@ -102,24 +102,10 @@ func pluginRaceLag(ctx context.Context, c *cluster.Cluster, operator *fixture.Op
 	defer cancel()
 	Expect(operator.FirstCall(early)).NotTo(Succeed())
 
-	service, err := fixture.Live(ctx, c, operator.Service)
-	Expect(err).NotTo(HaveOccurred())
+	clusterIP := operator.ClusterIP(ctx)
 	thaw()
 	opened := make(chan time.Time, 1)
-	go func() {
-		defer GinkgoRecover()
-		defer close(opened)
-		Eventually(ctx, func() error {
-			try, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-			defer cancel()
-			conn, err := c.ControlPlane.Dial(try, "tcp", service.Spec.ClusterIP+":443")
-			if err == nil {
-				opened <- time.Now()
-				return conn.Close()
-			}
-			return err
-		}).WithPolling(10 * time.Millisecond).Should(Succeed())
-	}()
+	go func() { opened <- routeOpens(ctx, operator, clusterIP) }()
 	run := finish()
 	Expect(operator.FirstCall(ctx)).To(Succeed())
 	Expect(run).To(HaveField("Exit", 0))
