@@ -99,6 +99,7 @@ func (j judge) generalFindings() []Finding {
 			j.judgeManifest(&s, d)
 		}
 	}
+	j.judgeOutsiders(&s)
 	for _, fault := range j.rollouts() {
 		s.add(severityIf(j.waiting, Fault), diagnosis.StageService, fault)
 	}

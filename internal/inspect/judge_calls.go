@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -79,6 +80,38 @@ func (j judge) stopped(e entry) (result calls, found bool) {
 	}
 	result.doubtful = result.refusal != nil
 	return result, result.doubtful
+}
+
+// judgeOutsiders reports the failed calls that no entry answers for, since real writes fail there too.
+func (j judge) judgeOutsiders(s *sheet) {
+	for _, d := range append(j.strandedCanaries(), j.dryRuns...) {
+		answersFor := func(e entry) bool { return j.anyFailure(e) && (j.outcome(e, d) == failed || j.routeFailed(e, d)) }
+		if d.manifest || !callFailed(d.err) || refusedConversion(d) || slices.ContainsFunc(j.entries, answersFor) {
+			continue
+		}
+		own := j.allSpeakers(d, func(speaker, e entry) bool { return speaker.Kind == e.Kind && speaker.Owner == e.Owner })
+		s.add(severityIf(own, Fault), diagnosis.StageAPIServer, outsider(d.err))
+	}
+}
+
+// strandedCanaries returns the canaries' dry runs that failed at another webhook.
+func (j judge) strandedCanaries() (runs []dryRun) {
+	services := resource{GroupVersionResource: groupVersionResource(kube.Services), namespaced: true}
+	for _, e := range j.entries {
+		if call := j.canaries[e.id()]; call.fault != nil && !call.failed() && callFailed(call.fault.Err) {
+			patch := request{resource: services, operation: update, namespace: e.Service.Namespace, name: e.Service.Name}
+			runs = append(runs, dryRun{request: patch, err: call.fault.Err})
+		}
+	}
+	return runs
+}
+
+func outsider(err error) *diagnosis.Finding {
+	name := cmp.Or(submatch(failedCalling, err), "the conversion of "+submatch(failedConverting, err))
+	return &diagnosis.Finding{
+		Reason: diagnosis.APIServerCannotCall, Cause: fmt.Sprintf("a dry run for the target failed at %s, as real writes will", name),
+		Evidence: err.Error(), Fix: "correct its clientConfig, or mend its server; kubectl webhookready check without a target examines it", Err: err,
+	}
 }
 
 func canaryCalls(call canaryCall) calls {

@@ -220,6 +220,42 @@ var _ = Describe("The judge", func() {
 		}, Unknown, diagnosis.APIUnavailable),
 	)
 
+	DescribeTable("reports a call that failed outside the target, though the route is proved,",
+		func(change func(*observation), severity Severity, verdict Verdict) {
+			o := healthy()
+			o.others, o.entries[0] = []entry{o.entries[0]}, testEntry(webhooks.Validating, "webhookready")
+			o.others[0].Service.Name, o.entries[0].Rules = "typo", nil
+			o.canaries = map[entryID]canaryCall{o.entries[0].id(): {}}
+			o.dryRuns[0].err = apierrors.NewInternalError(errors.New(`failed calling webhook "m": service "typo" not found`))
+			change(o)
+			for _, waiting := range []bool{false, true} {
+				report := judge{observation: o, waiting: waiting}.report()
+				Expect(report.Verdict).To(Equal(verdict))
+				Expect(report.Findings).To(ConsistOf(And(
+					HaveField("Severity", severity), HaveField("Reason", diagnosis.APIServerCannotCall), HaveField("Evidence", ContainSubstring("typo")))))
+			}
+		},
+		Entry("as a warning", func(*observation) {}, Warning, Callable),
+		Entry("once for many probes", func(o *observation) {
+			o.dryRuns = append(o.dryRuns, o.dryRuns[0])
+			o.dryRuns[1].operation = update
+		}, Warning, Callable),
+		Entry("at an entry that could not be read", func(o *observation) { o.others = nil }, Warning, Callable),
+		Entry("if it was the canary's", func(o *observation) {
+			o.canaries[o.entries[0].id()] = canaryCall{fault: &diagnosis.Finding{Reason: diagnosis.CanaryUnanswered, Err: o.dryRuns[0].err}}
+			o.dryRuns[0].err = nil
+		}, Warning, Callable),
+		Entry("as a fault, in a configuration of the target", func(o *observation) {
+			o.entries = append(o.entries, testEntry(webhooks.Mutating, "sibling"))
+		}, Fault, NotCallable),
+	)
+
+	It("reports a call that failed at the target only for its entry", func() {
+		o := healthy()
+		o.dryRuns[0].err = failure("m", "EOF")
+		Expect(judge{observation: o}.report()).To(And(HaveField("Verdict", NotCallable), HaveField("Findings", BeEmpty())))
+	})
+
 	It("still infers for a user who may send no dry run", func() {
 		o := healthy()
 		o.dryRuns[0].err = errForbidden

@@ -155,6 +155,17 @@ func (o *observation) speakers(d dryRun) []entry {
 	return named
 }
 
+// allSpeakers reports that a reply has speakers, and that each is so related to an entry of the target.
+func (o *observation) allSpeakers(d dryRun, related func(speaker, e entry) bool) bool {
+	speakers := o.speakers(d)
+	for _, speaker := range speakers {
+		if !slices.ContainsFunc(o.entries, func(e entry) bool { return related(speaker, e) }) {
+			return false
+		}
+	}
+	return len(speakers) > 0
+}
+
 // admitted reports that every webhook let the write pass, though it may have failed later.
 func admitted(err error) bool {
 	if err == nil {
