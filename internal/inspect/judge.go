@@ -115,9 +115,8 @@ func severityIf(counts bool, severity Severity) Severity {
 }
 
 func (j judge) judgeManifest(s *sheet, d dryRun) {
-	ours := func(wanted outcome) bool {
-		return slices.ContainsFunc(j.entries, func(e entry) bool { return j.outcome(e, d) == wanted })
-	}
+	failedHere := slices.ContainsFunc(j.entries, func(e entry) bool { return j.outcome(e, d) == failed })
+	deniedHere := submatch(deniedBy, d.err) != "" && j.allSpeakers(d, func(speaker, e entry) bool { return speaker.id() == e.id() })
 	say := func(severity Severity, reason diagnosis.Reason, happened, fix string) {
 		finding := &diagnosis.Finding{Reason: reason, Cause: fmt.Sprintf("%s %s", d, happened), Fix: fix, Err: d.err}
 		if d.err != nil {
@@ -127,7 +126,7 @@ func (j judge) judgeManifest(s *sheet, d dryRun) {
 	}
 	query, verb := d.query()
 	switch {
-	case ours(failed), ours(denied) && j.options.ExpectDenied:
+	case failedHere, deniedHere && j.options.ExpectDenied:
 	case callFailed(d.err):
 		say(Fault, diagnosis.APIServerCannotCall, "failed at a webhook outside the target", "run check without a target")
 	case admitted(d.err):
@@ -135,7 +134,7 @@ func (j judge) judgeManifest(s *sheet, d dryRun) {
 			say(Fault, diagnosis.NotDenied, "was admitted, and should have been denied",
 				"under failurePolicy Ignore this is how a failed call looks; if the webhook is up, check that it refuses this object")
 		}
-	case ours(denied):
+	case deniedHere:
 		say(Warning, diagnosis.ManifestRejected, "was denied, which proves the call", "pass --expect-denied if that is meant")
 	case timedOut(d.err):
 		say(Gap, diagnosis.Timeout, "got no reply in time", "allow more time")

@@ -256,6 +256,24 @@ var _ = Describe("The judge", func() {
 		Expect(judge{observation: o}.report()).To(And(HaveField("Verdict", NotCallable), HaveField("Findings", BeEmpty())))
 	})
 
+	DescribeTable("reads a denial in the name of a mutating and a validating entry",
+		func(change func(*observation), reason diagnosis.Reason, mutating, validating Basis) {
+			o := healthy()
+			o.entries[0].Name = "v"
+			o.dryRuns = []dryRun{{request: createWidget, manifest: true, err: denial("v", "no")}}
+			change(o)
+			report := judge{observation: o, options: Options{ExpectDenied: true}}.report()
+			Expect(diagnosis.ReasonOf(report.Err())).To(Equal(reason))
+			Expect(report.Webhooks).To(HaveExactElements(callable(mutating), callable(validating)))
+		},
+		Entry("as the target's, and as a call to the mutating one", func(*observation) {}, diagnosis.Reason(""), Proved, RouteProved),
+		Entry("as no proof of a mutating one under Ignore", failOpen, diagnosis.Reason(""), Inferred, Inferred),
+		Entry("as nobody's, if an outsider has the name too", func(o *observation) {
+			o.others = []entry{o.entries[0]}
+			o.others[0].Owner = "other"
+		}, diagnosis.ManifestRejected, Inferred, Inferred),
+	)
+
 	It("still infers for a user who may send no dry run", func() {
 		o := healthy()
 		o.dryRuns[0].err = errForbidden

@@ -82,8 +82,9 @@ func (o *observation) outcome(e entry, d dryRun) outcome {
 	if e.FailOpen || match != webhooks.Always {
 		return silent
 	}
-	onlyValidators := len(speakers) > 0 && !slices.ContainsFunc(speakers, func(speaker entry) bool { return speaker.Kind != webhooks.Validating })
-	if admitted(d.err) || e.Kind == webhooks.Mutating && (onlyValidators || failedValidation(d.err)) {
+	// Whether a mutating entry itself spoke or a validating one did, it was called.
+	reached := len(speakers) > 0 && !slices.ContainsFunc(speakers, func(speaker entry) bool { return speaker.Kind != webhooks.Validating && speaker.id() != e.id() })
+	if admitted(d.err) || e.Kind == webhooks.Mutating && (reached || failedValidation(d.err)) {
 		return answered
 	}
 	return silent
