@@ -79,7 +79,7 @@ func (j judge) generalFindings() []Finding {
 			Fix: "install it, or correct the name, the namespace or the context",
 		})
 		return s.findings
-	case len(j.entries) == 0 && len(j.unread) == 0 && (target.kind != wholeCluster || j.waiting):
+	case len(j.entries) == 0 && len(j.unread) == 0 && (target.kind != wholeCluster || j.waiting || len(j.options.Manifests) > 0):
 		s.add(Gap, diagnosis.StageTrust, &diagnosis.Finding{
 			Reason: diagnosis.NoEntries, Cause: fmt.Sprintf("no webhook entry or CRD conversion belongs to %s, so there is nothing to call", target),
 			Fix: "install the webhook configurations; if they exist, name one of them as the target",

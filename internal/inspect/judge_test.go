@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/webhookready/webhookready/diagnosis"
 	"github.com/webhookready/webhookready/internal/testcert"
@@ -273,6 +274,13 @@ var _ = Describe("The judge", func() {
 			o.others[0].Owner = "other"
 		}, diagnosis.ManifestRejected, Inferred, Inferred),
 	)
+
+	It("does not pass manifests on a cluster without webhooks", func() {
+		for _, expectDenied := range []bool{false, true} {
+			options := Options{Manifests: []*unstructured.Unstructured{{}}, ExpectDenied: expectDenied}
+			Expect(diagnosis.ReasonOf(judge{observation: &observation{}, options: options}.report().Err())).To(Equal(diagnosis.NoEntries))
+		}
+	})
 
 	It("still infers for a user who may send no dry run", func() {
 		o := healthy()
