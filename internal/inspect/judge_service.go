@@ -40,7 +40,9 @@ func (j judge) judgeService(s *sheet, e entry) {
 	port, unusable := webhooks.ResolvePort(b.service, e.Port)
 	if unusable = cmp.Or(unusable, webhooks.Headless(b.service)); unusable != nil {
 		// Some API servers can use such a Service, and a call that passed shows it.
-		s.add(severityIf(!routed, Fault), stage, unusable)
+		// A default one can use an ExternalName, so there it takes a call that failed.
+		mayWork := b.service.Spec.Type == corev1.ServiceTypeExternalName && !j.anyFailure(e)
+		s.add(severityIf(!routed && !mayWork, Fault), stage, unusable)
 		return
 	}
 	if b.unread != nil || len(routable(b.behind(e.Port))) > 0 {

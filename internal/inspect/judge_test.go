@@ -34,6 +34,10 @@ func blind(seen *sight) { *seen = sight{unforwarded: noRule, unproxied: noRule} 
 
 func failOpen(o *observation) { o.entries[0].FailOpen, o.entries[1].FailOpen = true, true }
 
+func externalName(o *observation) {
+	o.backends[hooks].service.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "hooks.example"}
+}
+
 func callable(basis Basis, warnings ...diagnosis.Reason) OmegaMatcher {
 	return And(HaveField("Verdict", Callable), HaveField("Basis", basis), WithTransform(reasons, ConsistOf(warnings)))
 }
@@ -112,6 +116,14 @@ var _ = Describe("The judge", func() {
 		Entry("nothing of an empty caBundle, if the API server's own roots do", func(o *observation) { o.entries[1].CABundle = nil }, callable(Proved)),
 		Entry("that a headless Service can work", func(o *observation) { o.backends[hooks].service.Spec.ClusterIP = corev1.ClusterIPNone },
 			callable(Proved, diagnosis.ServiceUnsupported)),
+
+		Entry("that an ExternalName can work", externalName, callable(Proved, diagnosis.ServiceUnsupported)),
+		Entry("that an ExternalName cannot be told without a call", func(o *observation) { externalName(o); failOpen(o) },
+			because(Unknown, diagnosis.NotProved, "--expect-denied")),
+		Entry("that an ExternalName is why a call failed", func(o *observation) {
+			externalName(o)
+			o.dryRuns[0].err = failure("m", errRefused.Error())
+		}, because(NotCallable, diagnosis.ServiceUnsupported, "ExternalName")),
 
 		Entry("that a client certificate is lacking", func(o *observation) {
 			everySight(o, func(s *sight) { s.handshake = &diagnosis.Finding{Reason: diagnosis.ClientCertificateRequired} })
