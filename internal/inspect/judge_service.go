@@ -35,7 +35,7 @@ func (j judge) judgeService(s *sheet, e entry) {
 		return
 	}
 	s.add(Warning, stage, j.leftOpen(b.service))
-	selfBlocking := j.selfBlocking(e, b)
+	blocksPods, blocksEndpoints := j.blocksPods(e, b), e.BlocksOwnEndpoints(j.namespace(e.Service.Namespace), b.service)
 
 	port, unusable := webhooks.ResolvePort(b.service, e.Port)
 	if unusable = cmp.Or(unusable, webhooks.Headless(b.service)); unusable != nil {
@@ -46,10 +46,12 @@ func (j judge) judgeService(s *sheet, e entry) {
 		return
 	}
 	if b.unread != nil || len(routable(b.behind(e.Port))) > 0 {
-		s.add(Warning, diagnosis.StageTrust, selfBlocking)
+		s.add(Warning, diagnosis.StageTrust, blocksPods)
+		s.add(Warning, diagnosis.StageTrust, blocksEndpoints)
 		return
 	}
-	s.add(severityIf(len(b.pods) == 0, Fault), diagnosis.StageTrust, selfBlocking)
+	s.add(severityIf(len(b.pods) == 0, Fault), diagnosis.StageTrust, blocksPods)
+	s.add(Fault, diagnosis.StageTrust, blocksEndpoints)
 	s.add(Fault, stage, misdirected(b, port))
 	for _, pod := range slices.Sorted(maps.Keys(b.troubles)) {
 		s.add(Fault, diagnosis.StageListener, b.troubles[pod].explain(pod))
@@ -73,7 +75,7 @@ func (j judge) leftOpen(service *corev1.Service) *diagnosis.Finding {
 	}
 }
 
-func (j judge) selfBlocking(e entry, b *backend) *diagnosis.Finding {
+func (j judge) blocksPods(e entry, b *backend) *diagnosis.Finding {
 	namespace := j.namespace(e.Service.Namespace)
 	for _, deployment := range b.deployments {
 		if fault := e.BlocksOwnPods(namespace, deployment.Spec.Template.Labels); fault != nil {

@@ -38,6 +38,10 @@ func externalName(o *observation) {
 	o.backends[hooks].service.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "hooks.example"}
 }
 
+func coverSlices(o *observation) {
+	o.entries[1].Rules = append(o.entries[1].Rules, rule("discovery.k8s.io", "v1", "endpointslices", update)...)
+}
+
 func callable(basis Basis, warnings ...diagnosis.Reason) OmegaMatcher {
 	return And(HaveField("Verdict", Callable), HaveField("Basis", basis), WithTransform(reasons, ConsistOf(warnings)))
 }
@@ -153,6 +157,11 @@ var _ = Describe("The judge", func() {
 			o.entries[1].CABundle = ca.CertPEM
 			everySight(o, func(s *sight) { s.chain = []*x509.Certificate{ca.IssueFor("hooks.system.svc").Certificate} })
 		}, callable(Proved, diagnosis.CAExpiring)),
+		Entry("that it would block its own EndpointSlices", coverSlices, callable(Proved, diagnosis.SelfBlockingEntry)),
+		Entry("that it does block them, once none is listed", func(o *observation) {
+			coverSlices(o)
+			o.backends[hooks].endpoints, o.dryRuns = nil, nil
+		}, because(NotCallable, diagnosis.SelfBlockingEntry, "EndpointSlices")),
 		Entry("that it would block its own pods", func(o *observation) {
 			o.entries[1].Rules = append(o.entries[1].Rules, rule("", "v1", "pods", create)...)
 		}, callable(Proved, diagnosis.SelfBlockingEntry)),
