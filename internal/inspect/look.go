@@ -216,7 +216,15 @@ func ask(ctx context.Context, transport http.RoundTripper, method, url string) (
 	return response.StatusCode, body, nil
 }
 
-// proxyRefusal means that the API server did not try to reach the pod.
+// gatewayCodes are what the API server, or a gateway in front of it, answers without asking the pod.
+var gatewayCodes = []int{
+	http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired, http.StatusTooManyRequests,
+	http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+}
+
+var errMaybeGateway = errors.New("the reply may not be the pod's")
+
+// proxyRefusal means that the API server may not have tried to reach the pod.
 type proxyRefusal struct{ error }
 
 func (r *proxyRefusal) Unwrap() error { return r.error }
@@ -231,14 +239,16 @@ func (in *Inspector) askByProxy(ctx context.Context, at socket, method, path str
 		return 0, &proxyRefusal{err}
 	}
 	var status metav1.Status
-	if json.Unmarshal(body, &status) != nil || status.Kind != "Status" {
-		return code, nil
+	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
+		switch err := (&apierrors.StatusError{ErrStatus: status}); {
+		case code == http.StatusServiceUnavailable || code == http.StatusInternalServerError:
+			return 0, err
+		case status.Details != nil && status.Details.Kind == kube.Pods.Plural, code == http.StatusBadRequest, code == http.StatusTooManyRequests:
+			return 0, &proxyRefusal{err}
+		}
 	}
-	switch err := (&apierrors.StatusError{ErrStatus: status}); {
-	case code == http.StatusServiceUnavailable || code == http.StatusInternalServerError:
-		return 0, err
-	case status.Details != nil && status.Details.Kind == kube.Pods.Plural, code == http.StatusBadRequest, code == http.StatusTooManyRequests:
-		return 0, &proxyRefusal{err}
+	if slices.Contains(gatewayCodes, code) {
+		return 0, &proxyRefusal{fmt.Errorf("%d %s: %w", code, http.StatusText(code), errMaybeGateway)}
 	}
 	return code, nil // A webhook server that is itself an API server answers with a Status.
 }
@@ -246,7 +256,9 @@ func (in *Inspector) askByProxy(ctx context.Context, at socket, method, path str
 func unavailable(err error, at socket, subresource string, verb kube.Verb) *diagnosis.Finding {
 	query := kube.Query{Resource: kube.Resource{Version: "v1", Plural: "pods/" + subresource}, Namespace: at.service.Namespace}
 	finding := kube.Explain(err, query, verb)
-	if finding.Reason == diagnosis.APIUnavailable {
+	if errors.Is(err, errMaybeGateway) {
+		finding.Fix = "unless the pod itself answers so, check the credentials, and that any gateway to the API server allows pods/proxy"
+	} else if finding.Reason == diagnosis.APIUnavailable {
 		finding.Fix = "check that the pod runs, and that the API server can reach its node"
 	}
 	return finding
