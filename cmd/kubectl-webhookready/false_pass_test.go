@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/webhookready/webhookready/internal/inspect"
 	"github.com/webhookready/webhookready/wait"
 )
 
@@ -99,6 +100,33 @@ var _ = Describe("The verdict", func() {
 			})
 		})
 		Expect(wait.For(limited, config, "deployment/guard", wait.Options{Namespace: g.Namespace})).To(MatchError(ContainSubstring("time ran out after 1 call")))
+	})
+
+	It("says so when wait cannot see the rollout", func(ctx context.Context) {
+		g := running(ctx, nil)
+		Eventually(ctx, g.plugin).WithArguments("check").Should(exitWith(exitCallable, "callable (proved)"))
+		waitWith := func(code int) *inspect.Result {
+			config := rest.CopyConfig(env.Config)
+			config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+				return roundTripper(func(r *http.Request) (*http.Response, error) {
+					if strings.HasSuffix(r.URL.Path, "/deployments") {
+						return &http.Response{StatusCode: code, Body: http.NoBody}, nil
+					}
+					return next.RoundTrip(r)
+				})
+			})
+			oneRound, cancel := context.WithCancel(ctx)
+			defer cancel()
+			inspector := must(inspect.New(config, inspect.Options{
+				Target: must(inspect.ParseTarget("service/guard")), Namespace: g.Namespace, Progress: func(*inspect.Result) { cancel() },
+			}))
+			defer inspector.Close()
+			return inspector.Wait(oneRound)
+		}
+		Expect(waitWith(http.StatusForbidden)).To(And(HaveField("Verdict", inspect.Callable),
+			HaveField("Findings", ConsistOf(HaveField("Fix", ContainSubstring("resources: [deployments], verbs: [list]"))))))
+		Expect(waitWith(http.StatusInternalServerError)).To(And(HaveField("Verdict", inspect.Unknown),
+			HaveField("Findings", ConsistOf(HaveField("Cause", ContainSubstring("list deployments"))))))
 	})
 
 	It("takes the denial of an update for the expected one", func(ctx context.Context) {

@@ -103,6 +103,14 @@ func (j judge) generalFindings() []Finding {
 	for _, fault := range j.rollouts() {
 		s.add(severityIf(j.waiting, Fault), diagnosis.StageService, fault)
 	}
+	for _, e := range j.entries {
+		if b := j.backends[e.Service]; j.waiting && b != nil && b.unlisted != nil {
+			// Waiting cures an outage, but not a missing permission.
+			unseen := *b.unlisted
+			unseen.Cause += ", so a rollout may go unseen"
+			s.add(severityIf(unseen.Reason != diagnosis.PermissionDenied, Gap), diagnosis.StageService, &unseen)
+		}
+	}
 	return s.findings
 }
 

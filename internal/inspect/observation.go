@@ -84,8 +84,9 @@ type backend struct {
 	endpoints []webhooks.Endpoint
 	// pods are the selected ones; strangers are others nearby, read only if there are none.
 	pods, strangers []corev1.Pod
-	// deployments make pods that the Service selects.
+	// deployments make pods that the Service selects. unlisted is set if they could not be read.
 	deployments []appsv1.Deployment
+	unlisted    *diagnosis.Finding
 	// troubles has what Events and logs say about each pod that is not ready or not listening.
 	troubles map[string]trouble
 }

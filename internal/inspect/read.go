@@ -187,7 +187,7 @@ func (in *Inspector) readDeploymentServices(ctx context.Context, o *observation,
 		func() {
 			deployment, err = in.typed.AppsV1().Deployments(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 		},
-		func() { neighbours = in.listDeployments(ctx, name.Namespace) },
+		func() { neighbours, _ = in.listDeployments(ctx, name.Namespace) }, // They only refine a guess.
 		func() {
 			services, servicesErr = in.typed.CoreV1().Services(name.Namespace).List(ctx, metav1.ListOptions{})
 		},
@@ -266,15 +266,6 @@ func declaredPorts(pod corev1.PodSpec) (ports []corev1.ContainerPort) {
 	return ports
 }
 
-// listDeployments may fail quietly: they only add detail to a diagnosis.
-func (in *Inspector) listDeployments(ctx context.Context, namespace string) []appsv1.Deployment {
-	list, err := in.typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil
-	}
-	return list.Items
-}
-
 func (in *Inspector) readNamespaces(ctx context.Context, o *observation) {
 	o.namespaces = map[string]labels.Set{}
 	client := in.metadata.Resource(groupVersionResource(kube.Namespaces))
@@ -301,7 +292,7 @@ func (in *Inspector) readNamespaces(ctx context.Context, o *observation) {
 
 func (in *Inspector) readBackends(ctx context.Context, o *observation) {
 	o.backends = map[types.NamespacedName]*backend{}
-	deploymentsIn := map[string]func() []appsv1.Deployment{}
+	deploymentsIn := map[string]func() ([]appsv1.Deployment, *diagnosis.Finding){}
 	var names []types.NamespacedName
 	for _, e := range o.entries {
 		if e.URL != "" || o.backends[e.Service] != nil {
@@ -309,17 +300,27 @@ func (in *Inspector) readBackends(ctx context.Context, o *observation) {
 		}
 		names, o.backends[e.Service] = append(names, e.Service), &backend{troubles: map[string]trouble{}}
 		if deploymentsIn[e.Service.Namespace] == nil {
-			deploymentsIn[e.Service.Namespace] = sync.OnceValue(func() []appsv1.Deployment { return in.listDeployments(ctx, e.Service.Namespace) })
+			deploymentsIn[e.Service.Namespace] = sync.OnceValues(func() ([]appsv1.Deployment, *diagnosis.Finding) {
+				return in.listDeployments(ctx, e.Service.Namespace)
+			})
 		}
 	}
 	inParallel(names, func(name types.NamespacedName) {
 		b := o.backends[name]
 		var nearby []appsv1.Deployment
-		together(func() { in.readBackend(ctx, name, b) }, func() { nearby = deploymentsIn[name.Namespace]() })
+		together(func() { in.readBackend(ctx, name, b) }, func() { nearby, b.unlisted = deploymentsIn[name.Namespace]() })
 		if b.service != nil {
 			b.deployments = makersOf(b.service, nearby)
 		}
 	})
+}
+
+func (in *Inspector) listDeployments(ctx context.Context, namespace string) ([]appsv1.Deployment, *diagnosis.Finding) {
+	list, err := in.typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, kube.Explain(err, kube.Query{Resource: deployments, Namespace: namespace}, kube.VerbList)
+	}
+	return list.Items, nil
 }
 
 func (in *Inspector) readBackend(ctx context.Context, name types.NamespacedName, b *backend) {
