@@ -26,12 +26,17 @@ type Options struct {
 	ExpectDenied bool
 	// Calls is how many calls in a row must pass. The default is 3.
 	Calls int
+	// NoProbes sends no dry run but the canary's and those of Manifests.
+	NoProbes bool
+	// AcceptInferred settles for the API server reaching every pod, where no
+	// call through the Service can be seen. It can miss a Service that lags.
+	AcceptInferred bool
 }
 
 // For returns nil once the target's rollout is complete and calls through the
 // API server pass. The target need not exist yet. It is deployment/NAME,
 // service/NAME, mutatingwebhookconfiguration/NAME,
-// validatingwebhookconfiguration/NAME or crd/NAME; empty means every webhook.
+// validatingwebhookconfiguration/NAME or crd/NAME.
 //
 // It gives up when ctx ends, and then the error wraps ctx's too, or after 10
 // seconds in which only the caller could have helped, as with a missing
@@ -53,7 +58,13 @@ func newInspector(config *rest.Config, target string, options Options) (*inspect
 	if config == nil {
 		return nil, errors.New("the rest.Config is nil")
 	}
-	wanted := inspect.Options{Namespace: options.Namespace, ExpectDenied: options.ExpectDenied, Calls: options.Calls}
+	if target == "" {
+		return nil, errors.New("the target is empty; name one, such as deployment/NAME")
+	}
+	wanted := inspect.Options{
+		Namespace: options.Namespace, ExpectDenied: options.ExpectDenied, Calls: options.Calls,
+		NoProbes: options.NoProbes, AcceptInferred: options.AcceptInferred, FromGo: true,
+	}
 	var err error
 	if wanted.Target, err = inspect.ParseTarget(target); err != nil {
 		return nil, err

@@ -196,6 +196,21 @@ var _ = Describe("wait", func() {
 		Expect(g.plugin(ctx, "wait", "-f", fileOf(configMap("allowed")))).To(exitWith(exitCannotTell, "gave up", "NotProved", "--expect-denied"))
 	})
 
+	It("advises a Go caller in terms of its options, and honours them", func(ctx context.Context) {
+		g := running(ctx, nil)
+		// Nothing can be inferred here, as there is no port-forward.
+		options := wait.Options{Namespace: g.Namespace, NoProbes: true, AcceptInferred: true}
+		Expect(wait.For(ctx, env.Config, "deployment/guard", options)).To(MatchError(And(
+			ContainSubstring("probes are turned off"), ContainSubstring("Options.Manifests"), Not(ContainSubstring("settle for less")))))
+		Expect(g.reviews.Load()).To(BeZero())
+	})
+
+	It("refuses an empty target from Go", func(ctx context.Context) {
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		Expect(wait.For(ended, env.Config, "", wait.Options{})).To(envtest.HaveReason(diagnosis.InvalidOption))
+	})
+
 	It("dry-runs a directory of manifests, of which one exists and one is of a kind that it has no probe for", func(ctx context.Context) {
 		g := running(ctx, func(entry *admissionregistrationv1.ValidatingWebhook) {
 			entry.Rules[0].Resources, entry.Rules[0].Operations = []string{"limitranges"}, []admissionregistrationv1.OperationType{admissionregistrationv1.Update}

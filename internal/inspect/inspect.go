@@ -34,6 +34,8 @@ type Options struct {
 	ExpectDenied bool
 	// NoProbes leaves only the canary and the manifests to prove a call with.
 	NoProbes bool
+	// FromGo makes advice name the fields of wait.Options in place of flags.
+	FromGo bool
 
 	// The rest is for Wait.
 
@@ -43,6 +45,16 @@ type Options struct {
 	AcceptInferred bool
 	// Progress gets each report that does not end the wait.
 	Progress func(*Result)
+}
+
+// spelling is what the caller knows the options by.
+type spelling struct{ manifests, expectDenied, acceptInferred string }
+
+func (o Options) spelling() spelling {
+	if o.FromGo {
+		return spelling{"Options.Manifests", "Options.ExpectDenied", "Options.AcceptInferred"}
+	}
+	return spelling{"-f", "--expect-denied", "--accept-inferred"}
 }
 
 func (o Options) validate() error {

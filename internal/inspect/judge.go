@@ -136,14 +136,14 @@ func (j judge) judgeManifest(s *sheet, d dryRun) {
 	switch {
 	case failedHere, deniedHere && j.options.ExpectDenied:
 	case callFailed(d.err):
-		say(Fault, diagnosis.APIServerCannotCall, "failed at a webhook outside the target", "run check without a target")
+		say(Fault, diagnosis.APIServerCannotCall, "failed at a webhook outside the target", "run kubectl webhookready check without a target")
 	case admitted(d.err):
 		if j.options.ExpectDenied {
 			say(Fault, diagnosis.NotDenied, "was admitted, and should have been denied",
 				"under failurePolicy Ignore this is how a failed call looks; if the webhook is up, check that it refuses this object")
 		}
 	case deniedHere:
-		say(Warning, diagnosis.ManifestRejected, "was denied, which proves the call", "pass --expect-denied if that is meant")
+		say(Warning, diagnosis.ManifestRejected, "was denied, which proves the call", "pass "+j.options.spelling().expectDenied+" if that is meant")
 	case timedOut(d.err):
 		say(Gap, diagnosis.Timeout, "got no reply in time", "allow more time")
 	case kube.DeniedByRBAC(d.err):
@@ -222,12 +222,16 @@ func (j judge) notProved(e entry, called calls) *diagnosis.Finding {
 	if called.refusal != nil {
 		return called.refusal
 	}
-	fix := "pass a manifest that the entry matches with -f"
+	option := j.options.spelling()
+	fix := "pass a manifest that the entry matches with " + option.manifests
 	if e.FailOpen {
-		fix = "pass a manifest that the webhook refuses with -f and --expect-denied"
+		fix = "pass a manifest that the webhook refuses with " + option.manifests + " and " + option.expectDenied
 	}
 	if j.waiting && e.URL == "" {
-		fix += ", add the canary entry, or settle for less with --accept-inferred"
+		fix += ", or add the canary entry"
+		if !j.options.AcceptInferred {
+			fix += ", or settle for less with " + option.acceptInferred
+		}
 	}
 	return &diagnosis.Finding{
 		Reason: diagnosis.NotProved, Cause: fmt.Sprintf("no call through the API server to %s could be seen", e),

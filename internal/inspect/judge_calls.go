@@ -71,7 +71,7 @@ func (j judge) stopped(e entry) (result calls, found bool) {
 		case callFailed(d.err) && !refusedConversion(d):
 			result.refusal = &diagnosis.Finding{
 				Reason: diagnosis.APIServerCannotCall, Cause: fmt.Sprintf("%s failed at another webhook", d), Evidence: d.err.Error(),
-				Fix: "mend that webhook first; check without a target examines it", Err: d.err,
+				Fix: "mend that webhook first; kubectl webhookready check without a target examines it", Err: d.err,
 			}
 		case unserved(d.err):
 			query, verb := d.query()
@@ -185,7 +185,8 @@ func (j judge) cannotCall(e entry, d dryRun) *diagnosis.Finding {
 		}
 	case diagnosis.CallFailed:
 		if d.madeUp() {
-			finding.Fix = "look in the webhook's log; if it fails only on the made-up object, pass a real one with -f. Otherwise " + finding.Fix
+			finding.Fix = "look in the webhook's log; if it fails only on the made-up object, pass a real one with " +
+				j.options.spelling().manifests + ". Otherwise " + finding.Fix
 		}
 	}
 	return finding

@@ -303,6 +303,17 @@ var _ = Describe("The judge", func() {
 		}
 	})
 
+	It("lets wait settle for less, by the option that it advises", func() {
+		o := healthy()
+		failOpen(o)
+		waitWith := func(options Options) error {
+			return judge{observation: o, options: options, waiting: true}.report().Err()
+		}
+		Expect(waitWith(Options{})).To(MatchError(ContainSubstring("--accept-inferred")))
+		Expect(waitWith(Options{FromGo: true})).To(MatchError(And(ContainSubstring("Options.AcceptInferred"), Not(MatchRegexp(` --?[a-z]`)))))
+		Expect(waitWith(Options{AcceptInferred: true})).To(Succeed())
+	})
+
 	It("still infers for a user who may send no dry run", func() {
 		o := healthy()
 		o.dryRuns[0].err = errForbidden
