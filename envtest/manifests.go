@@ -127,15 +127,19 @@ func typed(generic *unstructured.Unstructured) (client.Object, error) {
 }
 
 // In returns a copy of the operator that lives in namespace and disturbs no
-// other copy. Its webhook entries see only that namespace, which does not hold
-// back cluster-scoped resources. Its cluster roles, their bindings and its
-// webhook configurations have "-" and the namespace appended to their names.
+// other copy. Its webhook entries and policy bindings see only that namespace,
+// which does not hold back cluster-scoped resources. Its cluster roles,
+// validating admission policies, their bindings and its webhook configurations
+// have "-" and the namespace appended to their names. CEL is not rewritten.
 // CRDs are shared, and so their conversion stays with the original.
 func (m Manifests) In(namespace string) Manifests {
-	move := relocation{from: m.namespace(), to: namespace, clusterRoles: map[string]bool{}}
+	move := relocation{from: m.namespace(), to: namespace, clusterRoles: map[string]bool{}, policies: map[string]bool{}}
 	for _, object := range m {
-		if role, ok := object.(*rbacv1.ClusterRole); ok {
-			move.clusterRoles[role.Name] = true
+		switch object.(type) {
+		case *rbacv1.ClusterRole:
+			move.clusterRoles[object.GetName()] = true
+		case *admissionregistrationv1.ValidatingAdmissionPolicy:
+			move.policies[object.GetName()] = true
 		}
 	}
 	copied := m.deepCopy()
@@ -170,8 +174,8 @@ func (m Manifests) namespace() string {
 }
 
 type relocation struct {
-	from, to     string
-	clusterRoles map[string]bool
+	from, to               string
+	clusterRoles, policies map[string]bool
 }
 
 func (r relocation) apply(object client.Object) {
@@ -190,6 +194,11 @@ func (r relocation) apply(object client.Object) {
 		r.rebind(&object.RoleRef, object.Subjects)
 	case *rbacv1.RoleBinding:
 		r.rebind(&object.RoleRef, object.Subjects)
+	case *admissionregistrationv1.ValidatingAdmissionPolicy:
+		r.rename(&object.Name)
+	case *admissionregistrationv1.ValidatingAdmissionPolicyBinding:
+		r.rename(&object.Name)
+		r.rebindPolicy(&object.Spec)
 	case *admissionregistrationv1.MutatingWebhookConfiguration:
 		r.rename(&object.Name)
 		for i := range object.Webhooks {
@@ -220,6 +229,20 @@ func (r relocation) rebind(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
 			r.move(&subjects[i].Namespace)
 		}
 	}
+}
+
+func (r relocation) rebindPolicy(binding *admissionregistrationv1.ValidatingAdmissionPolicyBindingSpec) {
+	if r.policies[binding.PolicyName] {
+		r.rename(&binding.PolicyName)
+	}
+	// An empty one means the namespace of the request.
+	if params := binding.ParamRef; params != nil && params.Namespace == r.from {
+		params.Namespace = r.to
+	}
+	if binding.MatchResources == nil {
+		binding.MatchResources = &admissionregistrationv1.MatchResources{}
+	}
+	r.confine(nil, &binding.MatchResources.NamespaceSelector)
 }
 
 func (r relocation) confine(service *admissionregistrationv1.ServiceReference, selector **metav1.LabelSelector) {

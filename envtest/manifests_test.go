@@ -69,6 +69,26 @@ var _ = Describe("Manifests.In", func() {
 		Expect(find[*admissionregistrationv1.MutatingWebhookConfiguration](copied).Webhooks[0].ClientConfig.Service.Namespace).To(Equal("blue"))
 	})
 
+	It("gives each copy its own admission policy", func(ctx SpecContext) {
+		original := must(envtest.ReadManifests("testdata", "../config/policy/policy.yaml"))
+		for range 2 {
+			namespace := "test-" + rand.String(8)
+			copied := original.In(namespace)
+			DeferCleanup(must(env.Install(ctx, copied)).Uninstall)
+			Expect(find[*admissionregistrationv1.ValidatingAdmissionPolicyBinding](copied).Spec).To(And(
+				HaveField("PolicyName", find[*admissionregistrationv1.ValidatingAdmissionPolicy](copied).Name),
+				HaveField("MatchResources.NamespaceSelector.MatchExpressions", ConsistOf(HaveField("Values", ConsistOf(namespace))))))
+		}
+	})
+
+	It("moves a binding's parameters, and keeps the name of a policy that it does not define", func() {
+		original := append(must(envtest.ReadManifests("testdata")), &admissionregistrationv1.ValidatingAdmissionPolicyBinding{
+			Spec: admissionregistrationv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: "shared", ParamRef: &admissionregistrationv1.ParamRef{Namespace: "system"}},
+		})
+		Expect(find[*admissionregistrationv1.ValidatingAdmissionPolicyBinding](original.In("blue")).Spec).
+			To(And(HaveField("PolicyName", "shared"), HaveField("ParamRef.Namespace", "blue")))
+	})
+
 	It("leaves the original, and roles that it does not define, alone", func() {
 		original := must(envtest.ReadManifests("testdata"))
 		find[*rbacv1.ClusterRoleBinding](original).RoleRef.Name = "view"
