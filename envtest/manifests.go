@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,6 +18,8 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/webhookready/webhookready/internal/manifest"
 )
 
 // Manifests are the objects that deploy one operator. Built-in kinds have their
@@ -32,7 +32,7 @@ type Manifests []client.Object
 func ReadManifests(paths ...string) (Manifests, error) {
 	var manifests Manifests
 	for _, path := range paths {
-		files, err := manifestFiles(path)
+		files, err := manifest.Files(path)
 		if err != nil {
 			return nil, err
 		}
@@ -48,20 +48,6 @@ func ReadManifests(paths ...string) (Manifests, error) {
 		return nil, fmt.Errorf("there are no objects in %q", paths)
 	}
 	return manifests, nil
-}
-
-func manifestFiles(path string) ([]string, error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return []string{path}, err
-	}
-	entries, err := os.ReadDir(path)
-	var files []string
-	for _, entry := range entries {
-		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
-			files = append(files, filepath.Join(path, entry.Name()))
-		}
-	}
-	return files, err
 }
 
 func readManifestFile(file string) (Manifests, error) {

@@ -53,6 +53,15 @@ var _ = Describe("ReadManifests", func() {
 		Entry("a kustomization", "{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}", "kustomize build"),
 	)
 
+	It("reads the manifests directly inside a directory, whatever the case of their extension", func() {
+		dir := GinkgoT().TempDir()
+		Expect(os.Mkdir(filepath.Join(dir, "nested.yaml"), 0o700)).To(Succeed())
+		for _, name := range []string{"a.YAML", "b.yml", "c.txt", "nested.yaml/d.yaml"} {
+			Expect(os.WriteFile(filepath.Join(dir, name), []byte("{apiVersion: v1, kind: Service}"), 0o600)).To(Succeed())
+		}
+		Expect(envtest.ReadManifests(dir)).To(HaveLen(2))
+	})
+
 	It("reports a path that does not exist", func() {
 		Expect(envtest.ReadManifests("absent")).Error().To(MatchError(os.ErrNotExist))
 	})

@@ -23,8 +23,6 @@ import (
 // completionPatience keeps the shell from hanging on a cluster that is away.
 const completionPatience = 3 * time.Second
 
-var manifestExtensions = []string{"yaml", "yml", "json"}
-
 // clusterFlags are kubectl's own: --kubeconfig, --context, -n, --as and the rest.
 type clusterFlags struct {
 	rules     *clientcmd.ClientConfigLoadingRules
@@ -112,7 +110,7 @@ func newInspectFlags(cmd *cobra.Command, cluster *clusterFlags, timeout time.Dur
 	flags.BoolVar(&f.options.NoProbes, "no-probes", false, "Send no dry run but the canary's and the manifests'")
 	flags.StringVarP(&f.output, "output", "o", "text", "Output format: text or json")
 	flags.DurationVar(&f.timeout, "timeout", timeout, "How long to go on, such as 90s or 5m")
-	_ = cmd.MarkFlagFilename("filename", manifestExtensions...)
+	_ = cmd.MarkFlagFilename("filename", manifest.Extensions()...)
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(slices.Sorted(maps.Keys(printers)), cobra.ShellCompDirectiveNoFileComp))
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(2), cluster.completeTarget
 	return f
@@ -161,21 +159,17 @@ func readManifests(name string, stdin io.Reader) ([]*unstructured.Unstructured, 
 	if name == "-" {
 		return readStream("stdin", stdin)
 	}
-	if info, err := os.Stat(name); err != nil || !info.IsDir() {
-		return readFile(name)
-	}
-	files, err := os.ReadDir(name)
+	files, err := manifest.Files(name)
 	if err != nil {
 		return nil, err
 	}
 	var all []*unstructured.Unstructured
 	for _, file := range files {
-		extension := strings.ToLower(strings.TrimPrefix(filepath.Ext(file.Name()), "."))
 		// kubebuilder keeps a kustomization beside its samples.
-		if file.IsDir() || !slices.Contains(manifestExtensions, extension) || strings.HasPrefix(file.Name(), "kustomization.") {
+		if file != name && strings.HasPrefix(filepath.Base(file), "kustomization.") {
 			continue
 		}
-		objects, err := readFile(filepath.Join(name, file.Name()))
+		objects, err := readFile(file)
 		if err != nil {
 			return nil, err
 		}
