@@ -5,7 +5,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-if (($#)); then
+# For the first push of a branch, GitHub gives a commit of all zeros.
+if (($#)) && [[ ! $1 =~ ^0+$ ]]; then
 	base=$(git rev-parse --verify "$1^{commit}")
 else
 	base=$(git merge-base HEAD origin/HEAD 2>/dev/null || git merge-base HEAD origin/main 2>/dev/null || true)

@@ -32,7 +32,7 @@ jobs:
     - run: make "$TARGET"
       env:
         TARGET: ${{ matrix.target }}
-        BASE: ${{ github.event.pull_request.base.sha }}
+        BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
 
   # The suite's own cluster needs cgroup v1, which these runners lack.
   e2e:
