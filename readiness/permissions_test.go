@@ -41,6 +41,16 @@ func (o *operator) forbid(verb, resource string) *operator {
 	})
 }
 
+// allowOnlyGet names the Service and the configuration in the options, and forbids watching them.
+func (o *operator) allowOnlyGet(options *readiness.Options) {
+	options.Services, options.ValidatingConfigurations = []string{o.service.Name}, []string{o.configuration.Name}
+	o.editRules(func(rule *rbacv1.PolicyRule) {
+		if slices.Contains(rule.Verbs, "list") && !slices.Contains(rule.Resources, "endpointslices") {
+			rule.Verbs, rule.ResourceNames = []string{"get"}, []string{o.service.Name, o.configuration.Name}
+		}
+	})
+}
+
 var _ = Describe("Permissions", func() {
 	DescribeTable("a missing rule is printed, and the pod is Ready with a warning",
 		func(ctx context.Context, verb, resource, rule string) {
@@ -71,12 +81,7 @@ var _ = Describe("Permissions", func() {
 
 	It("needs only get for what the options name", func(ctx context.Context) {
 		o, options := newOperator(), longWait
-		options.Services, options.ValidatingConfigurations = []string{o.service.Name}, []string{o.configuration.Name}
-		o.editRules(func(rule *rbacv1.PolicyRule) {
-			if slices.Contains(rule.Verbs, "list") && !slices.Contains(rule.Resources, "endpointslices") {
-				rule.Verbs, rule.ResourceNames = []string{"get"}, []string{o.service.Name, o.configuration.Name}
-			}
-		})
+		o.allowOnlyGet(&options)
 		p := o.install(ctx).start(ctx, options)
 		p.waitReady()
 		Expect(o.call(ctx)).To(Succeed())

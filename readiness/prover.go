@@ -16,6 +16,7 @@ import (
 
 	"github.com/webhookready/webhookready/certwatch"
 	"github.com/webhookready/webhookready/diagnosis"
+	"github.com/webhookready/webhookready/internal/certchain"
 	"github.com/webhookready/webhookready/internal/kube"
 	"github.com/webhookready/webhookready/internal/mark"
 	"github.com/webhookready/webhookready/internal/proof"
@@ -40,16 +41,20 @@ type prover struct {
 	noAccess *diagnosis.Finding
 
 	notListening atomic.Pointer[diagnosis.Finding]
-	// ownCertificate means that the user's TLSOpts choose the certificate;
-	// unwatched, that they do so in a way that the watcher cannot see.
-	ownCertificate, unwatched atomic.Bool
+	// ownCertificate means that the user's TLSOpts may choose the certificate;
+	// delegated, that their GetCertificate replaces the watcher's choice;
+	// unwatched, that they may choose in a way that the watcher cannot see.
+	ownCertificate, delegated, unwatched atomic.Bool
 	// watch is closed once it is known whether there are files to look for.
 	watch     chan struct{}
 	watchOnce sync.Once
 
 	// The rest belongs to run.
-	observer  *observer
-	trust     []certwatch.Trust
+	observer *observer
+	trust    []certwatch.Trust
+	// heard means that the listener has answered a handshake, well or badly.
+	heard bool
+	// presented is the chain that it last showed, unless that was the watcher's.
 	presented []*x509.Certificate
 }
 
@@ -86,8 +91,11 @@ func newProver(s *Server) *prover {
 
 	s.front.mark, s.front.namespace = mark.Handler(p.identity.pod.Name), p.identity.pod.Namespace
 	s.configureTLS = func(config *tls.Config) {
-		p.unwatched.Store(config.GetConfigForClient != nil || len(config.Certificates) > 0)
-		p.ownCertificate.Store(config.GetCertificate != nil || p.unwatched.Load())
+		delegated, perClient, static := config.GetCertificate != nil, config.GetConfigForClient != nil, len(config.Certificates) > 0
+		p.ownCertificate.Store(delegated || perClient || static)
+		p.delegated.Store(delegated)
+		// The API server sends a name, so it gets a static certificate only where GetCertificate gives none.
+		p.unwatched.Store(!s.switchedOff && (perClient || (delegated && static)))
 		p.watcher.ConfigureTLS(config)
 		p.beginWatching()
 	}
@@ -173,7 +181,7 @@ func (p *prover) run(stop context.Context) {
 			})
 		}
 		p.apply(plan)
-		if p.setTrust(plan.Watched) {
+		if p.setTrust(plan) {
 			s.wake() // The watcher may serve another pair now, so this verdict is not worth telling.
 		} else {
 			report.update(s.Status(), plan, time.Now())
@@ -196,12 +204,14 @@ func (p *prover) run(stop context.Context) {
 func (p *prover) step(stopping bool) proof.Plan {
 	s := p.server
 	seen := proof.Observation{Certificate: p.watcher.State(), NotListening: p.notListening.Load(), NoAccess: p.noAccess, Serves: p.serves}
-	if p.unwatched.Load() && len(p.presented) > 0 && len(seen.Certificate.Chain) > 0 {
-		seen.Certificate.Chain = p.presented
-	}
 	now := time.Now()
+	if seen.Unwatched = p.unwatched.Load(); seen.Unwatched {
+		seen.Certificate = p.presentedState(seen.Certificate, now)
+	}
 	seen.Verify = func(trust certwatch.Trust) *diagnosis.Finding {
-		return certwatch.Verify(seen.Certificate.Chain, trust, now)
+		caller := certchain.Caller{Name: trust.Name, ServerName: trust.ServerName, Bundle: certchain.ParseBundle(trust.CABundle)}
+		_, fault := certchain.Verify(seen.Certificate.Chain, caller, now)
+		return fault
 	}
 	if p.observer != nil {
 		if p.pattern(conversionPath) == conversionPath {
@@ -217,6 +227,18 @@ func (p *prover) step(stopping bool) proof.Plan {
 	plan := p.machine.Step(seen, now)
 	s.setPlan(plan)
 	return plan
+}
+
+// presentedState judges what the listener shows, since what the watcher has may
+// be a placeholder that is never served.
+func (p *prover) presentedState(watched certwatch.State, now time.Time) certwatch.State {
+	switch {
+	case !p.heard:
+		return certwatch.State{Fault: &diagnosis.Finding{Reason: diagnosis.Pending, Cause: "waiting for the listener to present a certificate"}}
+	case len(p.presented) > 0:
+		return certwatch.State{Chain: p.presented, Fault: certchain.Dates(p.presented[0], now)}
+	}
+	return watched
 }
 
 func (p *prover) pattern(path string) string {
@@ -235,8 +257,19 @@ func (p *prover) record(done outcome) {
 	if done.attempt.Kind == proof.Write {
 		p.observer.refreshServices()
 	}
-	if done.attempt.Kind == proof.Listen && len(done.result.Chain) > 0 {
-		p.presented = done.result.Chain
+	if done.attempt.Kind == proof.Listen {
+		p.hear(done.result)
+	}
+}
+
+func (p *prover) hear(result proof.Result) {
+	// The first try may come a moment before the server listens.
+	p.heard = p.heard || result.Fault == nil || result.Fault.Reason != diagnosis.ConnectionRefused
+	if len(result.Chain) == 0 {
+		return
+	}
+	if p.presented = result.Chain; startsWith(p.watcher.State().Chain, result.Chain[0]) {
+		p.presented = nil
 	}
 }
 
@@ -247,10 +280,13 @@ func (p *prover) apply(plan proof.Plan) {
 	}
 }
 
-func (p *prover) setTrust(entries []webhooks.Entry) (changed bool) {
+func (p *prover) setTrust(plan proof.Plan) (changed bool) {
 	var trust []certwatch.Trust
-	for _, entry := range entries {
-		trust = append(trust, certwatch.Trust{Name: entry.String(), ServerName: webhooks.ServerName(entry.Service), CABundle: entry.CABundle})
+	// For the user's GetCertificate the entries choose nothing: they give the name to ask it for.
+	if plan.Watched || p.delegated.Load() {
+		for _, entry := range plan.Entries {
+			trust = append(trust, certwatch.Trust{Name: entry.String(), ServerName: webhooks.ServerName(entry.Service), CABundle: entry.CABundle})
+		}
 	}
 	if reflect.DeepEqual(trust, p.trust) {
 		return false

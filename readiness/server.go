@@ -113,9 +113,13 @@ func (s *Server) wake() {
 
 // setPlan needs s.mu.
 func (s *Server) setPlan(plan proof.Plan) {
-	plan.Ready = plan.Ready || s.switchedOff
-	if s.switchedOff && !s.started {
-		plan.Faults = nil
+	if s.switchedOff {
+		if plan.Ready = true; !s.started {
+			plan.Faults = nil
+		}
+		for i := range plan.Faults {
+			plan.Faults[i].Gating = false
+		}
 	}
 	s.plan = plan
 	s.passing.Store(plan.Ready && s.passed && s.checkFault == nil)

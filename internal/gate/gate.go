@@ -29,7 +29,7 @@ type Situation struct {
 	Ownership Ownership
 	// Overdue means that the field has been held for as long as it may be.
 	Overdue bool
-	// Serving means that some endpoint, this pod's included, is serving.
+	// Serving means that some endpoint, this pod's included, serves a route that opening would disturb.
 	Serving bool
 	// OtherLivePods means that another pod is listed and not terminating.
 	OtherLivePods bool

@@ -43,12 +43,13 @@ func (s *step) listener(scope scope) {
 	if r := s.records[attempt.Task]; r != nil && r.passed {
 		s.mutualTLS = r.MutualTLS
 	}
+	// With webhooks switched off, a pod is Ready even if it has never listened or had a certificate.
 	switch {
-	case s.wasReady():
-		s.recheckListener(attempt)
 	case s.seen.NotListening != nil:
 		s.add(stage, Block, s.seen.NotListening)
-	case s.seen.Certificate.Fault != nil:
+	case s.wasReady() && s.seen.leaf() != nil:
+		s.recheckListener(attempt)
+	case s.seen.Certificate.Fault != nil && !s.seen.Unwatched:
 		s.add(stage, Block, pending("a usable certificate"))
 	case attempt.Bound && s.onLoopback() && !s.policy.Forwarded && len(scope.targets) > 0:
 		s.add(stage, Block, s.loopbackFinding("callers of Service "+scope.targets[0].name.String()+" dial the pod's IP"))

@@ -40,9 +40,11 @@ type Plan struct {
 
 	// Attempts are to be started now; each ends in a call of Machine.Record.
 	Attempts []Attempt
-	// Entries are those that this pod serves, and Watched those of them that are
-	// known to be current. A stale caBundle must have no say in which pair is served.
-	Entries, Watched []webhooks.Entry
+	// Entries are those that this pod serves.
+	Entries []webhooks.Entry
+	// Watched means that Entries are complete and current. Only then may they choose
+	// the pair: a stale caBundle must have no say, nor may a few speak for all.
+	Watched bool
 	// Hold has the Services on which admission calls must wait.
 	Hold []string
 	// Quiet means that nothing waits for polls any more.
@@ -100,7 +102,7 @@ func (m *Machine) Step(seen Observation, now time.Time) Plan {
 		m.readySince, s.plan.Wake = now, now
 	}
 	m.served = m.served || (s.serving && s.wasReady())
-	s.plan.WasReady, s.plan.Entries, s.plan.Watched = s.wasReady(), scope.entries, scope.watched
+	s.plan.WasReady, s.plan.Entries, s.plan.Watched = s.wasReady(), scope.entries, seen.watchesEntries()
 	s.plan.Quiet = s.plan.Quiet && s.wasReady()
 	return s.plan
 }

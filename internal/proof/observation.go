@@ -2,6 +2,7 @@ package proof
 
 import (
 	"crypto/x509"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,6 +53,8 @@ type Observation struct {
 	Stopping bool
 
 	Certificate certwatch.State
+	// Unwatched means that only a handshake shows the certificate, so its fault must not prevent one.
+	Unwatched bool
 	// Verify judges the served chain as the API server would.
 	Verify func(certwatch.Trust) *diagnosis.Finding
 	// NotListening says why the server has not tried to listen yet.
@@ -127,6 +130,10 @@ func (o Observation) leaf() *x509.Certificate {
 		return nil
 	}
 	return o.Certificate.Chain[0]
+}
+
+func (o Observation) watchesEntries() bool {
+	return !slices.ContainsFunc(o.Sources, func(source Source) bool { return !source.Live() || source.Polled })
 }
 
 func (o Observation) pod() (Pod, bool) {

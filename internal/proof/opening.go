@@ -87,13 +87,15 @@ func (s *step) driveGate(t *target, o *opening, routes []route) {
 	if len(routes) > 0 && !s.seen.Stopping {
 		peersSettled = s.greetPeers(t, routes[0])
 	}
+	// Until this pod is listed, nothing shows which of the other ports it would join.
+	wanted = wanted && (len(t.own) > 0 || !slices.ContainsFunc(t.bystanders, isServing))
 	s.since(&o.waitingSince, wanted && !o.serving)
 	s.plan.Quiet = s.plan.Quiet && (o.waitingSince.IsZero() || o.ownership.User != gate.Unset)
 
 	action := gate.Decide(gate.Situation{
 		Ownership:     o.ownership,
 		Overdue:       o.ownership.Held && !s.before(o.overdue) && !s.before(s.readySince.Add(statusGrace)),
-		Serving:       o.serving,
+		Serving:       o.serving || sharedPort(t) != nil,
 		OtherLivePods: slices.ContainsFunc(t.peers, func(peer webhooks.Endpoint) bool { return !peer.Terminating }),
 		Wanted:        wanted && !o.stale && (peersSettled || !s.before(o.waitingSince.Add(s.policy.PeerWait))),
 		Unfit:         s.seen.Stopping || s.has(func(f Fault) bool { return f.Effect >= Block && !f.Pending() }),

@@ -33,6 +33,23 @@ func servingEndpoints(t *target) string {
 	return fmt.Sprint(slices.ContainsFunc(t.own, isServing), strings.Join(peerNames(t, isServing), " "))
 }
 
+// sharedPort finds a working route on another port, to which opening the Service
+// would add a pod that is not Ready.
+func sharedPort(t *target) *diagnosis.Finding {
+	for _, other := range t.bystanders {
+		wouldJoin := func(e webhooks.Endpoint) bool { return e.PortName == other.PortName && (!e.Serving || e.Terminating) }
+		if other.Serving && (slices.ContainsFunc(t.own, wouldJoin) || slices.ContainsFunc(t.bystanders, wouldJoin)) {
+			return &diagnosis.Finding{
+				Reason:   diagnosis.ForeignEndpoint,
+				Cause:    fmt.Sprintf("Service %s cannot be opened for the proof, since calls to its port %q would then reach unready pods", t.name, other.PortName),
+				Evidence: fmt.Sprintf("%s serves that port, but not the webhooks", other),
+				Fix:      "none if that pod is being replaced; otherwise give the webhooks a Service of their own, or " + narrowSelector,
+			}
+		}
+	}
+	return nil
+}
+
 // greetPeers reports whether opening the Service would send calls only to pods
 // that listen. It also finds the pods that do not belong there.
 func (s *step) greetPeers(t *target, route route) bool {
@@ -41,7 +58,7 @@ func (s *step) greetPeers(t *target, route route) bool {
 		if peer.Terminating {
 			settled = false
 		}
-		if peer.Terminating || peer.PortName != route.port.Name || peer.Port == 0 || greeted == maxGreetings {
+		if peer.Terminating || peer.PortName != route.port.Name || greeted == maxGreetings {
 			continue
 		}
 		greeted++

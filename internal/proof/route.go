@@ -157,6 +157,10 @@ func (s *step) prove(t *target, o *opening, routes []route) {
 		}
 		s.add(stage, Advice, gate.PinnedFinding(t.service.Service))
 	}
+	if shared := sharedPort(t); shared != nil && !o.serving && t.service.Ownership.User == gate.Unset {
+		s.add(stage, Brief, shared)
+		return
+	}
 	if !routes[0].listed {
 		s.add(stage, Unproved, s.notListed(t))
 	}

@@ -11,18 +11,19 @@ import (
 // scope is the part of the cluster that concerns this pod.
 type scope struct {
 	targets []*target
-	// entries and watched become the Plan's.
-	entries, watched []webhooks.Entry
-	ownIPs           []string
+	// entries become the Plan's.
+	entries []webhooks.Entry
+	ownIPs  []string
 }
 
 // target is a Service that is ours by the certificate, the EndpointSlices or the options.
 type target struct {
-	name             types.NamespacedName
-	service          Service
-	entries, watched []webhooks.Entry
-	// own and peers have an item for each port.
-	own, peers []webhooks.Endpoint
+	name    types.NamespacedName
+	service Service
+	entries []webhooks.Entry
+	// own, peers and bystanders have an item for each port. The last two are
+	// other pods: on the ports that entries call, and on the Service's other ports.
+	own, peers, bystanders []webhooks.Endpoint
 	// selects means that the Service lists this pod, or is about to.
 	selects bool
 	// elsewhere means that it only shares our certificate: other pods serve its entries.
@@ -45,7 +46,7 @@ func (s *step) findScope() scope {
 	servesSome := slices.ContainsFunc(found.targets, func(t *target) bool { return t.selects && len(t.entries) > 0 })
 	for _, t := range found.targets {
 		if t.elsewhere = servesSome && podKnown && t.exists() && !t.selects; !t.elsewhere {
-			found.entries, found.watched = append(found.entries, t.entries...), append(found.watched, t.watched...)
+			found.entries = append(found.entries, t.entries...)
 		}
 	}
 	return found
@@ -81,34 +82,49 @@ func (s *step) findTarget(name string) *target {
 			t.service = service
 		}
 	}
+	s.eachEntry(func(entry *webhooks.Entry) {
+		if entry.Service == t.name {
+			t.entries = append(t.entries, *entry)
+		}
+	})
+	called := t.calledPorts()
 	for _, slice := range s.seen.Endpoints.Items {
 		if len(slice) == 0 || slice[0].Service != name {
 			continue
 		}
 		for _, endpoint := range slice {
-			if s.isOwn(endpoint) {
+			switch {
+			case s.isOwn(endpoint):
 				t.own = append(t.own, endpoint)
-			} else {
+			case endpoint.Port == 0: // No proxy routes to it.
+			case len(called) == 0 || slices.Contains(called, endpoint.PortName):
 				t.peers = append(t.peers, endpoint)
+			default:
+				t.bystanders = append(t.bystanders, endpoint)
 			}
 		}
 	}
-	s.eachEntry(func(entry *webhooks.Entry, watched bool) {
-		if entry.Service != t.name {
-			return
-		}
-		if t.entries = append(t.entries, *entry); watched {
-			t.watched = append(t.watched, *entry)
-		}
-	})
 	return t
 }
 
-func (s *step) eachEntry(visit func(entry *webhooks.Entry, watched bool)) {
+// calledPorts names the Service's ports that entries call.
+func (t *target) calledPorts() (names []string) {
+	if !t.exists() {
+		return nil
+	}
+	for _, entry := range t.entries {
+		if port, fault := webhooks.ResolvePort(t.service.Service, entry.Port); fault == nil {
+			names = append(names, port.Name)
+		}
+	}
+	return names
+}
+
+func (s *step) eachEntry(visit func(entry *webhooks.Entry)) {
 	for _, source := range s.seen.Sources {
 		for _, entries := range source.Items {
 			for i := range entries {
-				visit(&entries[i], source.Live() && !source.Polled)
+				visit(&entries[i])
 			}
 		}
 	}

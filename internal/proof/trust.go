@@ -127,7 +127,7 @@ func (s *step) noEntries(scope scope) {
 		services[i] = target.name.String()
 		usable = usable || leaf.VerifyHostname(webhooks.ServerName(target.name)) == nil
 	}
-	s.eachEntry(func(entry *webhooks.Entry, _ bool) {
+	s.eachEntry(func(entry *webhooks.Entry) {
 		if parsed, err := url.Parse(entry.URL); err == nil && entry.URL != "" {
 			usable = usable || leaf.VerifyHostname(parsed.Hostname()) == nil
 		}
