@@ -157,7 +157,7 @@ func FuzzPair(f *testing.F) {
 	})
 }
 
-// FuzzBundle checks that Verify agrees with the calls that the API server's client makes.
+// FuzzBundle checks that a verdict agrees with the calls that the API server's client makes.
 func FuzzBundle(f *testing.F) {
 	for _, habit := range slices.Sorted(maps.Keys(habits)) {
 		f.Add([]byte(habits[habit](string(oldCA.CertPEM))))
@@ -171,9 +171,9 @@ func FuzzBundle(f *testing.F) {
 		pool := x509.NewCertPool()
 		parsed := pool.AppendCertsFromPEM(bundle)
 		_, err := oldPair.Certificate.Verify(x509.VerifyOptions{Roots: pool, DNSName: serviceName})
-		fault := Verify([]*x509.Certificate{oldPair.Certificate}, Trust{ServerName: serviceName, CABundle: bundle}, time.Now())
+		fault := distrust([]*x509.Certificate{oldPair.Certificate}, Trust{ServerName: serviceName, CABundle: bundle}, time.Now())
 		if (fault == nil) != (err == nil) || (fault != nil && fault.Reason == diagnosis.CABundleInvalid) == parsed {
-			t.Fatalf("Verify says %v; the client parsed it: %t, and says %v", fault, parsed, err)
+			t.Fatalf("the verdict is %v; the client parsed it: %t, and says %v", fault, parsed, err)
 		}
 	})
 }

@@ -12,13 +12,18 @@ import (
 	"github.com/webhookready/webhookready/internal/testcert"
 )
 
-var _ = Describe("Verify", func() {
+// distrust judges a chain as a Watcher does for one entry.
+func distrust(chain []*x509.Certificate, trust Trust, now time.Time) *diagnosis.Finding {
+	return verdicts(&pair{chain: chain}, nextEntries(nil, []Trust{trust}, now), now)[0].fault
+}
+
+var _ = Describe("An entry's verdict", func() {
 	verify := func(bundle string, pairs ...*testcert.Pair) *diagnosis.Finding {
 		var chain []*x509.Certificate
 		for _, p := range pairs {
 			chain = append(chain, p.Certificate)
 		}
-		return Verify(chain, Trust{Name: "entry a", ServerName: serviceName, CABundle: []byte(bundle)}, time.Now())
+		return distrust(chain, Trust{Name: "entry a", ServerName: serviceName, CABundle: []byte(bundle)}, time.Now())
 	}
 	ca := string(oldCA.CertPEM)
 
@@ -36,7 +41,7 @@ var _ = Describe("Verify", func() {
 			Expect(verify(bundle, leaf)).To(finding(reason, "entry a", phrase))
 		},
 		Entry("no bundle", "", oldPair, diagnosis.CABundleEmpty, "injector"),
-		Entry("a placeholder", "\n", oldPair, diagnosis.CABundleEmpty, "injector"),
+		Entry("a placeholder", "\n", oldPair, diagnosis.CABundleEmpty, "only white space"),
 		Entry("base64 twice", base64.StdEncoding.EncodeToString(oldCA.CertPEM), oldPair, diagnosis.CABundleInvalid, "once too often"),
 		Entry("a key", string(oldCA.KeyPEM), oldPair, diagnosis.CABundleInvalid, "none of its PEM blocks"),
 		Entry("a mark", mark+ca, oldPair, diagnosis.CABundleInvalid, "byte order mark"),

@@ -22,11 +22,7 @@ var errNoResponse = errors.New("the reply has no response")
 // Admit sends one AdmissionReview. A denial is an answer, not an error. A
 // request without a UID gets one. A patch is decoded, but not applied.
 func Admit(ctx context.Context, target Target, request *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
-	target, err := target.withDefaults()
-	if err != nil {
-		return nil, err
-	}
-	v1beta1, err := target.wantsV1beta1()
+	target, v1beta1, err := target.forReview()
 	if err != nil {
 		return nil, err
 	}

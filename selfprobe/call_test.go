@@ -48,6 +48,13 @@ var _ = Describe("A call", func() {
 		Expect(request.UID).To(BeEmpty(), "the caller's request was changed")
 	})
 
+	It("takes a blank caBundle for the system's roots in a conversion alone", func(ctx context.Context) {
+		target := serve(allowed)
+		target.CABundle = []byte("\n")
+		Expect(selfprobe.Admit(ctx, target, nil)).Error().To(failWith(diagnosis.CABundleEmpty, "only white space"))
+		Expect(selfprobe.Convert(ctx, target, nil)).Error().To(failWith(diagnosis.CABundleEmpty, "the system's roots"))
+	})
+
 	It("is repeated after a Retry-After", func(ctx context.Context) {
 		var calls atomic.Int32
 		target := serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

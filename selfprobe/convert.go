@@ -23,11 +23,8 @@ const conversionReview = "ConversionReview"
 // failed is an error, as it is to the API server. A request without a UID gets
 // one. controller-runtime answers a request without objects itself.
 func Convert(ctx context.Context, target Target, request *apiextensionsv1.ConversionRequest) (*apiextensionsv1.ConversionResponse, error) {
-	target, err := target.withDefaults()
-	if err != nil {
-		return nil, err
-	}
-	v1beta1, err := target.wantsV1beta1()
+	target.Kind = Conversion
+	target, v1beta1, err := target.forReview()
 	if err != nil {
 		return nil, err
 	}

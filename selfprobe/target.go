@@ -1,6 +1,7 @@
 package selfprobe
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -59,6 +60,9 @@ func (t Target) withDefaults() (Target, error) {
 		return t, invalidOption("the target's Address is not a host and a port", err, "write it as in 127.0.0.1:9443")
 	}
 	t.ServerName = cmp.Or(t.ServerName, host, "localhost")
+	if t.Kind == Conversion && len(bytes.TrimSpace(t.CABundle)) == 0 {
+		t.CABundle = nil // The API server forgives a blank placeholder in a CRD alone.
+	}
 	if t.Timeout <= 0 {
 		t.Timeout = defaultTimeout
 	}
@@ -68,17 +72,17 @@ func (t Target) withDefaults() (Target, error) {
 	return t, nil
 }
 
-// wantsV1beta1 picks the first version that the API server knows, as it does.
-func (t Target) wantsV1beta1() (bool, error) {
+// forReview fills in the defaults, and picks the first review version that the API server knows, as it does.
+func (t Target) forReview() (_ Target, v1beta1 bool, err error) {
+	if t, err = t.withDefaults(); err != nil || len(t.ReviewVersions) == 0 {
+		return t, false, err
+	}
 	for _, version := range t.ReviewVersions {
 		if version == "v1" || version == "v1beta1" {
-			return version == "v1beta1", nil
+			return t, version == "v1beta1", nil
 		}
 	}
-	if len(t.ReviewVersions) > 0 {
-		return false, invalidOption("the webhook accepts no known review version", fmt.Errorf("it lists %q", t.ReviewVersions), "list v1")
-	}
-	return false, nil
+	return t, false, invalidOption("the webhook accepts no known review version", fmt.Errorf("it lists %q", t.ReviewVersions), "list v1")
 }
 
 func invalidOption(cause string, err error, fix string) error {

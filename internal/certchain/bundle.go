@@ -15,6 +15,9 @@ type Bundle struct {
 	pool *x509.CertPool
 	// flaw says why the API server would refuse the bundle.
 	flaw string
+	// blank is set for white space alone, which manifests use as the placeholder
+	// for the injector. The API server refuses that too.
+	blank bool
 	// hidden is set if a byte order mark makes the API server skip a block.
 	hidden bool
 }
@@ -25,9 +28,8 @@ func ParseBundle(data []byte) Bundle {
 	if len(data) > MaxPEMSize {
 		return Bundle{flaw: TooLarge}
 	}
-	// Manifests use a newline as the placeholder for the injector.
 	if len(bytes.TrimSpace(data)) == 0 {
-		return Bundle{}
+		return Bundle{blank: len(data) > 0}
 	}
 	bundle := Bundle{pool: x509.NewCertPool(), hidden: bytes.Contains(data, []byte(byteOrderMark+pemStart))}
 	blocks := 0

@@ -31,6 +31,14 @@ func Verify(chain []*x509.Certificate, caller Caller, now time.Time) ([][]*x509.
 			Fix:    "give the server a certificate",
 		}
 	}
+	if caller.Bundle.blank {
+		return nil, &diagnosis.Finding{
+			Reason:   diagnosis.CABundleEmpty,
+			Cause:    "the caBundle of " + caller.Name + " is empty",
+			Evidence: "it holds only white space, from which the API server is unable to load root certificates",
+			Fix:      injectFix,
+		}
+	}
 	if caller.Bundle.flaw != "" {
 		return nil, &diagnosis.Finding{
 			Reason:   diagnosis.CABundleInvalid,
