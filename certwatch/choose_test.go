@@ -179,7 +179,7 @@ var _ = Describe("The choice of a pair", func() {
 			default:
 				b.pass(leadTime)
 				for _, other := range b.seen.pairs {
-					rejections := slices.DeleteFunc(slices.Clone(trusts), func(t Trust) bool { return Verify(other.chain, t, b.clock) == nil })
+					rejections := slices.DeleteFunc(slices.Clone(trusts), func(t Trust) bool { return distrust(other.chain, t, b.clock) == nil })
 					Expect(len(b.State().Distrust)).To(BeNumerically("<=", len(rejections)))
 				}
 			}
@@ -199,6 +199,28 @@ var _ = Describe("The choice of a pair", func() {
 			b.files(renewed)
 			Expect(b.State()).To(And(serve(third), warn(diagnosis.APIUnavailable)))
 			b.files(newPair)
+			Expect(b.State()).To(serve(newPair))
+		})
+
+		It("takes files that changed before the outage was noticed", func() {
+			b.files(oldPair)
+			b.secret(oldPair)
+			b.files(newPair, newPair)
+			Expect(b.State()).To(serve(oldPair))
+			b.outage()
+			Expect(b.State()).To(serve(newPair))
+		})
+
+		It("does not take files for an outage's news if the Secret may be newer", func() {
+			b.secret(newPair)
+			b.files(oldPair)
+			b.outage()
+			Expect(b.State()).To(serve(newPair))
+
+			b.secret(newPair)
+			b.files(renewed)
+			b.secret(newPair)
+			b.outage()
 			Expect(b.State()).To(serve(newPair))
 		})
 

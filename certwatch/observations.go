@@ -10,6 +10,8 @@ type observations struct {
 	entries []entry
 
 	files reading
+	// ahead is a pair that the files changed to after the Secret was last read, and that it never had.
+	ahead *pair
 
 	wantSecret bool
 	secret     reading
@@ -23,8 +25,14 @@ type observations struct {
 }
 
 func (o *observations) sawFiles(files reading, served *pair) {
+	first := o.files.pair == nil && o.files.fault == nil
 	if o.files = files; files.pair == nil {
 		return
+	}
+	if !first && o.pairs.index(files.pair) < 0 {
+		o.ahead = files.pair
+	} else if !o.ahead.is(files.pair.tls) {
+		o.ahead = nil
 	}
 	// A pair that came from the Secret is no news: the volume is only catching up.
 	catchingUp := o.secret.pair != nil && o.pairs.index(files.pair) >= 0
@@ -37,7 +45,7 @@ func (o *observations) sawFiles(files reading, served *pair) {
 }
 
 func (o *observations) sawSecret(secret reading, served *pair) {
-	if o.secret, o.apiFault = secret, nil; secret.pair != nil {
+	if o.secret, o.apiFault, o.ahead = secret, nil, nil; secret.pair != nil {
 		// After a restart in mid-rotation, only the volume still has the trusted pair.
 		o.pairs = o.pairs.withNewest(secret.pair, served).withSpare(o.files.pair, served)
 	}
@@ -45,6 +53,10 @@ func (o *observations) sawSecret(secret reading, served *pair) {
 
 func (o *observations) lostSecret(fault *diagnosis.Finding, served *pair) {
 	o.apiFault, o.pairs = fault, o.pairs.withSpare(o.files.pair, served)
+	// A dead watch is noticed late, so the files may have had the news first.
+	if o.ahead != nil {
+		o.pairs = o.pairs.withNewest(o.ahead, served)
+	}
 }
 
 // available returns the pairs to choose from, and what is wrong with the source
