@@ -18,15 +18,9 @@ type Trust struct {
 	// for a Service. If it is empty, names are not checked.
 	ServerName string
 	// CABundle is the entry's PEM. Empty means the system's roots, for which this
-	// process's stand in.
+	// process's stand in. White space alone is rejected, as it is for an admission
+	// entry; for a CRD the API server reads it as empty, so pass nil.
 	CABundle []byte
-}
-
-// Verify says why the API server would reject the chain, whose leaf comes first,
-// for that entry at that time. It returns nil if it would accept it.
-func Verify(chain []*x509.Certificate, trust Trust, now time.Time) *diagnosis.Finding {
-	_, fault := certchain.Verify(chain, trust.caller(certchain.ParseBundle(trust.CABundle)), now)
-	return fault
 }
 
 func (t Trust) caller(bundle certchain.Bundle) certchain.Caller {
