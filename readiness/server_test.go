@@ -167,7 +167,18 @@ var _ = Describe("A server outside a cluster", func() {
 		srv := readiness.NewServer(l.webhook, l.options)
 		Expect(srv.Start(ctx)).To(finding(diagnosis.PortTaken, strconv.Itoa(l.webhook.Port)))
 		Expect(srv.Check(nil)).To(finding(diagnosis.PortTaken))
+	})
+
+	It("tells a second Start while it runs from one after it has stopped", func(ctx context.Context) {
+		srv, result := readiness.NewServer(l.webhook, l.options), make(chan error, 1)
+		running, stop := context.WithCancel(ctx)
+		defer stop()
+		go func() { result <- srv.Start(running) }()
+		Eventually(srv).Should(envtest.BeReady())
 		Expect(srv.Start(ctx)).To(MatchError(ContainSubstring("started twice")))
+		stop()
+		Eventually(result).Should(Receive(Succeed()))
+		Expect(srv.Start(ctx)).To(MatchError(ContainSubstring("call NewServer for each manager")))
 	})
 
 	It("waits for a late client CA, where the stock server exits", func(ctx context.Context) {

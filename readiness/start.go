@@ -22,15 +22,18 @@ const clientCAPeriod = 500 * time.Millisecond
 // Start serves and proves until ctx ends. The manager calls it.
 //
 // It fails only where the stock server cannot listen. Missing files, missing
-// permissions and an unreachable API server are waited for.
+// permissions and an unreachable API server are waited for. A Server starts once.
 func (s *Server) Start(ctx context.Context) error {
 	if s.neverListens {
 		return s.serving.Start(ctx)
 	}
 	s.mu.Lock()
-	again := s.started
+	again, over := s.started, s.stopped
 	s.started = true
 	s.mu.Unlock()
+	if over {
+		return errors.New("a webhook server that has stopped cannot be started again: call NewServer for each manager")
+	}
 	if again {
 		return errors.New("the webhook server was started twice: give it to the manager as ctrl.Options.WebhookServer, and do not add it as well")
 	}
