@@ -27,8 +27,6 @@ const (
 	boundTimeout = 10 * time.Second
 )
 
-const strangerFix = "a pod without this library answered: finish the rollout, or narrow the Service's selector"
-
 type outcome struct {
 	attempt proof.Attempt
 	result  proof.Result
@@ -97,7 +95,7 @@ func callForMark(ctx context.Context, target selfprobe.Target) *diagnosis.Findin
 	response, err := selfprobe.Admit(ctx, target, &admissionv1.AdmissionRequest{UID: types.UID(nonce), Operation: admissionv1.Connect})
 	if fault := asFinding(err); fault != nil {
 		if fault.Reason == diagnosis.PathNotFound {
-			fault.Fix = strangerFix
+			fault.Fix = canary.StrangerFix
 		}
 		return fault
 	}
@@ -106,7 +104,7 @@ func callForMark(ctx context.Context, target selfprobe.Target) *diagnosis.Findin
 			Reason:   diagnosis.BadReview,
 			Cause:    fmt.Sprintf("a server without this library answers on %s", target.Address),
 			Evidence: "its reply to " + mark.Path + " lacks the mark",
-			Fix:      strangerFix,
+			Fix:      canary.StrangerFix,
 		}
 	}
 	return nil

@@ -32,21 +32,20 @@ type holding struct {
 
 // hold is called by one goroutine at a time.
 func (f *front) hold(services []string, entries []webhooks.Entry) {
-	var failClosed []string
-	for _, entry := range entries {
-		if !entry.FailOpen {
-			failClosed = append(failClosed, entry.Path)
+	var next *holding
+	if len(services) > 0 {
+		next = &holding{services: services, ended: make(chan struct{})}
+		for _, entry := range entries {
+			if !entry.FailOpen {
+				next.failClosed = append(next.failClosed, entry.Path)
+			}
 		}
 	}
 	old := f.holding.Load()
-	if old != nil && slices.Equal(old.services, services) && slices.Equal(old.failClosed, failClosed) {
+	if old != nil && next != nil && slices.Equal(old.services, next.services) && slices.Equal(old.failClosed, next.failClosed) {
 		return
 	}
-	if len(services) == 0 {
-		f.holding.Store(nil)
-	} else {
-		f.holding.Store(&holding{services: services, failClosed: failClosed, ended: make(chan struct{})})
-	}
+	f.holding.Store(next)
 	if old != nil {
 		close(old.ended)
 	}

@@ -11,6 +11,9 @@ import (
 	"github.com/webhookready/webhookready/selfprobe"
 )
 
+// StrangerFix is the advice for a reply that lacks the mark.
+const StrangerFix = "a pod without this library answered: finish the rollout, or narrow the Service's selector"
+
 const networkFix = "allow the control plane to reach the pod's port, not only 443, in firewalls and NetworkPolicies; " +
 	"where it cannot route to pods use hostNetwork; check the konnectivity agents, and the API server's NO_PROXY"
 
@@ -34,7 +37,7 @@ func likelyFix(entry webhooks.Entry, service *corev1.Service, message string) st
 	case diagnosis.ClientCertificateRequired:
 		return "give the API server a client certificate in its admission kubeconfig, or unset ClientCAName"
 	case diagnosis.PathNotFound, diagnosis.BadReview:
-		return "a pod without this library answered: finish the rollout, or narrow the Service's selector"
+		return StrangerFix
 	case diagnosis.ServiceUnsupported:
 		return "use a ClusterIP Service, or clientConfig.url"
 	case diagnosis.NoEndpoints:
