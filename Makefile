@@ -34,6 +34,8 @@ test: ## Run every suite of both modules with the race detector. Needs no root.
 test-newest: ## Run the packages' own suites on the newest controller-runtime.
 	@$(with-envtest) $(call each-module,"$(CURDIR)/hack/test-with.sh" $(NEWEST_CONTROLLER_RUNTIME) $(TESTFLAGS) $$(go list ./... | grep -v /test/))
 
+# Cached findings name absolute paths, so checkouts cannot share them.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Run golangci-lint on both modules.
 	@lint=$$(hack/tool.sh golangci-lint)/golangci-lint; \
 	$(call each-module,"$$lint" run --config "$(CURDIR)/.golangci.yml" ./...)

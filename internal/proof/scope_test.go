@@ -40,7 +40,8 @@ var _ = Describe("A Ready pod that is selected but lacks the webhook's port", fu
 				var result proof.Result
 				if attempt.Kind == proof.Call {
 					result.Fault = refused
-				} else if attempt.Kind == proof.Write {
+				}
+				if attempt.Kind == proof.Write {
 					writes = append(writes, attempt.Action)
 				}
 				machine.Record(attempt, result, now)
