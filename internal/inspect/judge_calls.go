@@ -84,7 +84,7 @@ func (j judge) stopped(e entry) (result calls, found bool) {
 
 // judgeOutsiders reports the failed calls that no entry answers for, since real writes fail there too.
 func (j judge) judgeOutsiders(s *sheet) {
-	for _, d := range append(j.strandedCanaries(), j.dryRuns...) {
+	for _, d := range append(j.stoppedCanaries(), j.dryRuns...) {
 		answersFor := func(e entry) bool { return j.anyFailure(e) && (j.outcome(e, d) == failed || j.routeFailed(e, d)) }
 		if d.manifest || !callFailed(d.err) || refusedConversion(d) || slices.ContainsFunc(j.entries, answersFor) {
 			continue
@@ -94,8 +94,8 @@ func (j judge) judgeOutsiders(s *sheet) {
 	}
 }
 
-// strandedCanaries returns the canaries' dry runs that failed at another webhook.
-func (j judge) strandedCanaries() (runs []dryRun) {
+// stoppedCanaries returns the canaries' dry runs that failed at another webhook.
+func (j judge) stoppedCanaries() (runs []dryRun) {
 	services := resource{GroupVersionResource: groupVersionResource(kube.Services), namespaced: true}
 	for _, e := range j.entries {
 		if call := j.canaries[e.id()]; call.fault != nil && !call.failed() && callFailed(call.fault.Err) {
