@@ -27,8 +27,8 @@ func (h *Host) Knock(ctx context.Context, address string) error {
 	return conn.Close()
 }
 
-// StrandedPorts counts this host's tracked connections to a ClusterIP that no rule
-// translated. See docs/limits.md.
+// StrandedPorts counts this host's tracked connections to port 443 of a ClusterIP
+// that no rule translated. See docs/limits.md.
 func (h *Host) StrandedPorts(ctx context.Context, clusterIP string) (int, error) {
 	entries, err := h.untranslated(ctx, "--dump", clusterIP)
 	return strings.Count(entries, "SYN_SENT"), err
@@ -46,5 +46,5 @@ func (h *Host) FreeStrandedPorts(ctx context.Context, clusterIP string) error {
 }
 
 func (h *Host) untranslated(ctx context.Context, verb, clusterIP string) (string, error) {
-	return Output(h.Command(ctx, "conntrack", verb, "--proto", "tcp", "--orig-dst", clusterIP, "--reply-src", clusterIP))
+	return Output(h.Command(ctx, "conntrack", verb, "--proto", "tcp", "--orig-dst", clusterIP, "--orig-port-dst", "443", "--reply-src", clusterIP))
 }

@@ -8,6 +8,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/webhookready/webhookready/test/cluster"
 	"github.com/webhookready/webhookready/test/fixture"
@@ -50,6 +51,18 @@ var _ = Describe("Calls during 10 s of lag", Label("stranded"), func() {
 		Expect(operator.Cluster.ControlPlane.FreeStrandedPorts(ctx, operator.ClusterIP(ctx))).To(Succeed())
 		start(ctx, operator)
 		Expect(stranded(ctx, operator)).To(BeNumerically("<=", 1))
+	})
+
+	It("strand none that real calls need if the canary has a port of its own", func(ctx context.Context) {
+		operator := fixture.New(ctx, hostedCluster(ctx, cluster.Options{}), fixture.Options{})
+		webhooks := operator.Service.Spec.Ports[0]
+		canary := webhooks
+		webhooks.Name, canary.Name, canary.Port = "webhooks", "canary", 444
+		operator.Service.Spec.Ports = []corev1.ServicePort{webhooks, canary}
+		operator.Validating.Webhooks[1].ClientConfig.Service.Port = &canary.Port
+		start(ctx, operator)
+		Expect(operator.FirstCall(ctx)).To(Succeed())
+		Expect(stranded(ctx, operator)).To(BeZero())
 	})
 
 	It("strand none in nftables mode", func(ctx context.Context) {
