@@ -17,9 +17,9 @@ type candidate struct {
 
 func (c candidate) trustedBy(entry int) bool { return c.verdicts[entry].fault == nil }
 
-func (c candidate) votes() (count int) {
-	for i := range c.verdicts {
-		if c.trustedBy(i) {
+func (c candidate) votes(entries []entry) (count int) {
+	for i, entry := range entries {
+		if entry.votes() && c.trustedBy(i) {
 			count++
 		}
 	}
@@ -46,7 +46,7 @@ func choose(pairs history, entries []entry, now time.Time) candidate {
 	}
 	best := 0
 	for i, c := range candidates {
-		if c.votes() > candidates[best].votes() {
+		if c.votes(entries) > candidates[best].votes(entries) {
 			best = i
 		}
 	}
@@ -65,5 +65,5 @@ func choose(pairs history, entries []entry, now time.Time) candidate {
 }
 
 func (e entry) leads(now time.Time) bool {
-	return !now.Before(e.changed) && now.Before(e.changed.Add(leadTime))
+	return e.votes() && !now.Before(e.changed) && now.Before(e.changed.Add(leadTime))
 }

@@ -160,6 +160,29 @@ var _ = Describe("The choice of a pair", func() {
 		Expect(b.Check(nil)).To(Succeed())
 	})
 
+	Context("when the entries abstain", func() {
+		abstaining := func(bundles ...*testcert.Pair) []Trust {
+			trusts := trusting(bundles...)
+			for i := range trusts {
+				trusts[i].Abstains = true
+			}
+			return trusts
+		}
+
+		It("is the newest, which they may reject without failing Check", func() {
+			b.files(newPair)
+			b.SetTrust(abstaining(oldCA, oldCA, oldCA))
+			Expect(b.State()).To(And(serve(newPair), HaveField("Distrust", HaveLen(3))))
+			Expect(b.Check(nil)).To(Succeed())
+		})
+
+		It("is not led by a change of theirs", func() {
+			b.files(newPair)
+			b.SetTrust(append(abstaining(newCA), trusting(oldCA, oldCA)[1]))
+			Expect(b.State()).To(serve(oldPair))
+		})
+	})
+
 	It("allocates nothing to answer", func() {
 		Expect(testing.AllocsPerRun(100, func() { _, _ = b.State(), b.Check(nil) })).To(BeZero())
 	})

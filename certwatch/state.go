@@ -37,7 +37,7 @@ type judgement struct {
 	// waiting is a newer pair than the served one.
 	waiting *pair
 	ca      *x509.Certificate
-	// rejected is set if there are entries and none trusts the served pair.
+	// rejected is set if entries vote and none trusts the served pair.
 	rejected    bool
 	from, until time.Time
 }
@@ -77,7 +77,7 @@ func judge(seen observations, expiryWarning time.Duration, now time.Time) *judge
 	for _, verdict := range chosen.verdicts {
 		j.Distrust = append(j.Distrust, present(verdict.fault)...)
 	}
-	j.rejected = len(seen.entries) > 0 && chosen.votes() == 0
+	j.rejected = slices.ContainsFunc(seen.entries, entry.votes) && chosen.votes(seen.entries) == 0
 	j.endAtNextDate(pairs, seen.entries, expiryWarning)
 	return j
 }

@@ -21,6 +21,10 @@ type Trust struct {
 	// process's stand in. White space alone is rejected, as it is for an admission
 	// entry; for a CRD the API server reads it as empty, so pass nil.
 	CABundle []byte
+	// Abstains is for a CABundle that may be stale, or that is known while others
+	// are not. The entry has no say in which pair is served, nor in Check. It
+	// still shows in Distrust, and tells when the CA expires.
+	Abstains bool
 }
 
 func (t Trust) caller(bundle certchain.Bundle) certchain.Caller {
@@ -33,13 +37,16 @@ type digest = [sha256.Size]byte
 type entry struct {
 	certchain.Caller
 	bundleDigest digest
+	abstains     bool
 	// changed is when its bundle was seen to change; zero if it never was.
 	changed time.Time
 }
 
 func (e entry) sameDemand(other entry) bool {
-	return e.Name == other.Name && e.ServerName == other.ServerName && e.bundleDigest == other.bundleDigest
+	return e.Name == other.Name && e.ServerName == other.ServerName && e.bundleDigest == other.bundleDigest && e.abstains == other.abstains
 }
+
+func (e entry) votes() bool { return !e.abstains }
 
 // nextEntries parses each distinct bundle once, and dates those that differ from before.
 func nextEntries(before []entry, trusts []Trust, now time.Time) []entry {
@@ -65,7 +72,7 @@ func nextEntries(before []entry, trusts []Trust, now time.Time) []entry {
 		if known[id] && !same {
 			since = now
 		}
-		entries[i] = entry{Caller: caller, bundleDigest: sum, changed: since}
+		entries[i] = entry{Caller: caller, bundleDigest: sum, abstains: trust.Abstains, changed: since}
 	}
 	return entries
 }

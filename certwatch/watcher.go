@@ -108,7 +108,7 @@ func (w *Watcher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, 
 }
 
 // Check is a healthz.Checker that does no I/O. It fails while State has a Fault.
-// Until it first passes, it also fails if no entry given to SetTrust trusts the
+// Until it first passes, it also fails if all the entries that vote reject the
 // certificate; later that would only take every replica out at once.
 func (w *Watcher) Check(*http.Request) error {
 	current := w.current()
