@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/webhookready/webhookready/diagnosis"
+	"github.com/webhookready/webhookready/internal/webhooks"
 )
 
 const (
@@ -36,10 +37,7 @@ func (s *step) certificate() {
 
 func (s *step) listener(scope scope) {
 	const stage = diagnosis.StageListener
-	attempt := Attempt{Task: s.listenTask(scope)}
-	if len(scope.entries) > 0 {
-		attempt.Entry = scope.entries[0]
-	}
+	attempt := Attempt{Task: s.listenTask(scope), Entry: s.listenEntry(scope)}
 	if r := s.records[attempt.Task]; r != nil && r.passed {
 		s.mutualTLS = r.MutualTLS
 	}
@@ -91,6 +89,16 @@ func (s *step) listenTask(scope scope) Task {
 	}
 	ip := scope.ownIPs[max(slices.Index(scope.ownIPs, s.policy.Host), 0)]
 	return Task{Kind: Listen, Address: net.JoinHostPort(ip, port)}
+}
+
+// listenEntry keeps to the name that the listener last answered, unless callers
+// have left it for another: a user's certificate function may know no other.
+func (s *step) listenEntry(scope scope) webhooks.Entry {
+	stillCalled := func(entry webhooks.Entry) bool { return entry.Service == s.answeredEntry.Service }
+	if len(scope.entries) == 0 || slices.ContainsFunc(scope.entries, stillCalled) {
+		return s.answeredEntry
+	}
+	return scope.entries[0]
 }
 
 func (s *step) onLoopback() bool {

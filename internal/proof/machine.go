@@ -18,7 +18,7 @@ type Machine struct {
 	records  map[Task]*record
 	openings map[string]*opening
 
-	// unblockedSince and fitSince are zero while that is not so.
+	// unblockedSince starts the delay. It and fitSince are zero while that is not so.
 	unblockedSince, fitSince time.Time
 	// readySince is when the pod was first Ready, and never goes back to zero.
 	readySince time.Time
@@ -26,6 +26,8 @@ type Machine struct {
 	served bool
 	// mutualTLS means that the listener demands a client certificate.
 	mutualTLS bool
+	// answeredEntry is that of the listener's last good handshake.
+	answeredEntry webhooks.Entry
 }
 
 // Plan is the verdict, and the work that is due.
@@ -90,7 +92,7 @@ func (m *Machine) Step(seen Observation, now time.Time) Plan {
 		s.trust(scope)
 		s.handlers(scope)
 	}
-	s.since(&m.unblockedSince, !s.has(func(f Fault) bool { return f.Effect >= Block }))
+	s.since(&m.unblockedSince, !s.has(s.holdsBackDelay))
 	if m.policy.Level >= Route {
 		s.routes(scope)
 	}

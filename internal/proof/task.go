@@ -104,6 +104,9 @@ func (m *Machine) Record(attempt Attempt, result Result, now time.Time) {
 	} else if r.failures++; r.failures == 1 {
 		r.failingSince = now
 	}
+	if r.passed && attempt.Kind == Listen {
+		m.answeredEntry = attempt.Entry
+	}
 	if r.passed || !attempt.began.Before(r.began) {
 		r.Result, r.began = result, attempt.began
 	}

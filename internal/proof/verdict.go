@@ -47,6 +47,12 @@ func (s *step) add(stage diagnosis.Stage, effect Effect, finding *diagnosis.Find
 
 func (s *step) has(match func(Fault) bool) bool { return slices.ContainsFunc(s.plan.Faults, match) }
 
+// holdsBackDelay spares a delay that has begun from a mere wait, such as for a
+// handshake on a pod IP that was learnt late.
+func (s *step) holdsBackDelay(f Fault) bool {
+	return f.Effect >= Block && (s.unblockedSince.IsZero() || !f.Pending())
+}
+
 func (s *step) judge(scope scope) {
 	s.plan.Ready = true
 	for i, fault := range s.plan.Faults {
@@ -62,7 +68,7 @@ func (s *step) gates(effect Effect, scope scope) bool {
 		return true
 	case effect == Advice, s.wasReady():
 		return false
-	case s.unblockedSince.IsZero(), effect == Unproved && s.policy.Strict:
+	case effect == Block, s.unblockedSince.IsZero(), effect == Unproved && s.policy.Strict:
 		return true
 	case effect == Unproved && s.freshInstall(scope):
 		return s.before(s.unblockedSince.Add(s.policy.InstallDelay))
