@@ -69,6 +69,9 @@ func handshake(ctx context.Context, target selfprobe.Target) proof.Result {
 }
 
 func (p *prover) listen(ctx context.Context, target selfprobe.Target) proof.Result {
+	if target.ServerName == "" && p.server.webhook.Host == "" {
+		target.ServerName = "127.0.0.1" // For an IP, TLS sends no name. Nor does the stock check.
+	}
 	before := p.watcher.State().Chain
 	result := handshake(ctx, target)
 	if result.Fault != nil || len(result.Chain) == 0 || p.ownCertificate.Load() {

@@ -5,11 +5,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/webhookready/webhookready/diagnosis"
@@ -57,6 +59,24 @@ var _ = Describe("A certificate from GetConfigForClient", func() {
 		Eventually(srv).Should(envtest.BeReady())
 	})
 
+	It("is judged by its own chain, if the files have only the same leaf", func(ctx context.Context) {
+		root := testcert.NewCA(testcert.Spec{})
+		intermediate := root.Intermediate(testcert.Spec{})
+		o, p := newOperator().install(ctx), &pod{options: longWait}
+		pair := intermediate.IssueFor(o.service.Name + "." + o.Namespace + ".svc")
+		whole := must(tls.X509KeyPair(slices.Concat(pair.CertPEM, intermediate.CertPEM), pair.KeyPEM))
+		served.Store(&whole)
+		Expect(pair.Write(l.webhook.CertDir)).To(Succeed())
+		o.editConfiguration(ctx, func(hooks []admissionregistrationv1.ValidatingWebhook) {
+			for i := range hooks {
+				hooks[i].ClientConfig.CABundle = root.CertPEM
+			}
+		})
+		p.adjust = func(options *webhook.Options) { options.CertDir, options.TLSOpts = l.webhook.CertDir, l.webhook.TLSOpts }
+		p.start(ctx, o).waitReady()
+		Expect(o.call(ctx)).To(Succeed())
+	})
+
 	It("may be left to the files, which are then waited for", func() {
 		served.Store(nil)
 		l.webhook.CertDir = GinkgoT().TempDir()
@@ -85,6 +105,32 @@ var _ = Describe("A GetCertificate that needs a server name", func() {
 		}
 		p.start(ctx, o.install(ctx)).waitReady()
 		Expect(o.call(ctx)).To(Succeed())
+	})
+})
+
+var _ = Describe("A GetCertificate that refuses unknown names", func() {
+	It("is asked without one while no entry is known, as by the stock check", func() {
+		l := newLaptop(GinkgoT())
+		l.webhook.Host = ""
+		l.webhook.TLSOpts = []func(*tls.Config){func(config *tls.Config) {
+			config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				if hello.ServerName != "" && hello.ServerName != "hook.system.svc" {
+					return nil, errors.New("unknown server name")
+				}
+				return l.pair.TLS(), nil
+			}
+		}}
+		l.pair = testcert.NewCA(testcert.Spec{}).IssueFor("hook.system.svc")
+		Eventually(l.start(GinkgoT()).Status).Should(And(envtest.BeReady(), haveNoFindings()))
+	})
+})
+
+var _ = Describe("A caBundle that is only polled", func() {
+	It("tells when the CA expires", func(ctx context.Context) {
+		o, options := newOperator(), longWait
+		o.allowOnlyGet(&options)
+		o.install(ctx).start(ctx, options).waitReady()
+		Expect(metricSum("webhookready_certificate_expiry_seconds", "ca")).To(BeNumerically(">", 0))
 	})
 })
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,9 +43,8 @@ type prover struct {
 
 	notListening atomic.Pointer[diagnosis.Finding]
 	// ownCertificate means that the user's TLSOpts may choose the certificate;
-	// delegated, that their GetCertificate replaces the watcher's choice;
 	// unwatched, that they may choose in a way that the watcher cannot see.
-	ownCertificate, delegated, unwatched atomic.Bool
+	ownCertificate, unwatched atomic.Bool
 	// watch is closed once it is known whether there are files to look for.
 	watch     chan struct{}
 	watchOnce sync.Once
@@ -93,7 +93,6 @@ func newProver(s *Server) *prover {
 	s.configureTLS = func(config *tls.Config) {
 		delegated, perClient, static := config.GetCertificate != nil, config.GetConfigForClient != nil, len(config.Certificates) > 0
 		p.ownCertificate.Store(delegated || perClient || static)
-		p.delegated.Store(delegated)
 		// The API server sends a name, so it gets a static certificate only where GetCertificate gives none.
 		p.unwatched.Store(!s.switchedOff && (perClient || (delegated && static)))
 		p.watcher.ConfigureTLS(config)
@@ -268,7 +267,7 @@ func (p *prover) hear(result proof.Result) {
 	if len(result.Chain) == 0 {
 		return
 	}
-	if p.presented = result.Chain; startsWith(p.watcher.State().Chain, result.Chain[0]) {
+	if p.presented = result.Chain; slices.EqualFunc(p.watcher.State().Chain, result.Chain, (*x509.Certificate).Equal) {
 		p.presented = nil
 	}
 }
@@ -282,11 +281,10 @@ func (p *prover) apply(plan proof.Plan) {
 
 func (p *prover) setTrust(plan proof.Plan) (changed bool) {
 	var trust []certwatch.Trust
-	// For the user's GetCertificate the entries choose nothing: they give the name to ask it for.
-	if plan.Watched || p.delegated.Load() {
-		for _, entry := range plan.Entries {
-			trust = append(trust, certwatch.Trust{Name: entry.String(), ServerName: webhooks.ServerName(entry.Service), CABundle: entry.CABundle})
-		}
+	for _, entry := range plan.Entries {
+		trust = append(trust, certwatch.Trust{
+			Name: entry.String(), ServerName: webhooks.ServerName(entry.Service), CABundle: entry.CABundle, Abstains: !plan.Watched,
+		})
 	}
 	if reflect.DeepEqual(trust, p.trust) {
 		return false
