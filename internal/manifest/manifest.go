@@ -33,12 +33,16 @@ var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 // Read returns the objects of a YAML or JSON stream, with Lists flattened and
 // without the fields that only the API server may set.
 func Read(r io.Reader) ([]*unstructured.Unstructured, error) {
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(r, MaxSize+1), unicode.BOMOverride(transform.Nop)))
+	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxSize {
+	if len(raw) > MaxSize {
 		return nil, fmt.Errorf("it is larger than %d MiB", MaxSize>>20)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, err
 	}
 	var objects []*unstructured.Unstructured
 	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lineBreaks.Replace(string(text))), sniffLength)

@@ -73,6 +73,8 @@ var _ = Describe("Read", func() {
 		Entry("a name that would change the request's path", strings.Replace(yamlB, "name: b", "name: ../secrets", 1), "may not contain"),
 		Entry("too many objects", strings.Repeat(jsonB, manifest.MaxObjects+1), "more than 500"),
 		Entry("too many bytes", strings.Repeat("#", manifest.MaxSize+1), "larger than 16 MiB"),
+		Entry("too many bytes after a BOM", "\ufeff"+yamlB+strings.Repeat("#", manifest.MaxSize), "larger than 16 MiB"),
+		Entry("too many bytes of UTF-16", utf16(yamlB)+strings.Repeat("#\x00", manifest.MaxSize/2), "larger than 16 MiB"),
 	)
 })
 
