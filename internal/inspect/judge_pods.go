@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -223,7 +224,7 @@ func foreign(e entry, endpoint webhooks.Endpoint, fault podFault) *diagnosis.Fin
 // unusableBundle needs no certificate to tell. No public CA signs a Service's name.
 func unusableBundle(e entry) *diagnosis.Finding {
 	const fix = "check the CA injector, such as cert-manager's cainjector and its annotation"
-	if len(e.CABundle) == 0 {
+	if len(bytes.TrimSpace(e.CABundle)) == 0 {
 		return &diagnosis.Finding{Reason: diagnosis.CABundleEmpty, Cause: fmt.Sprintf("%s has no caBundle", e), Fix: fix}
 	}
 	if !x509.NewCertPool().AppendCertsFromPEM(e.CABundle) {

@@ -147,6 +147,12 @@ var _ = Describe("The judge", func() {
 			everySight(o, blind)
 			o.dryRuns, o.entries[1].CABundle = nil, nil
 		}, because(NotCallable, diagnosis.CABundleEmpty, "no caBundle")),
+		Entry("that a blank caBundle is empty", func(o *observation) { o.dryRuns, o.entries[1].CABundle = nil, []byte("\n") },
+			because(NotCallable, diagnosis.CABundleEmpty, "injector")),
+		Entry("that a blank caBundle is empty, even with no pod to ask", func(o *observation) {
+			everySight(o, blind)
+			o.dryRuns, o.entries[1].CABundle = nil, []byte("\n")
+		}, because(NotCallable, diagnosis.CABundleEmpty, "injector")),
 		Entry("why its pod exits, and no more of the log", func(o *observation) {
 			b := o.backends[hooks]
 			b.endpoints, o.dryRuns = nil, nil
