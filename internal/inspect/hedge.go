@@ -13,8 +13,8 @@ const (
 	quickHedgeFor = 10 * time.Second
 	slowHedge     = 2 * time.Second
 	hedgeLife     = time.Second
-	// calmAfter without an extra try ends a spell of hanging.
-	calmAfter = 5 * time.Second
+	// calmAfter without hanging ends a spell of it. That outlasts the reads between two rounds.
+	calmAfter = 10 * time.Second
 )
 
 // hedgePace remembers a spell of hanging from one request to the next.
@@ -31,6 +31,13 @@ func (p *hedgePace) tried(now time.Time) {
 		p.began = now
 	}
 	p.last = now
+}
+
+// ended keeps a spell going if the request hung, though too briefly for a slow extra try.
+func (p *hedgePace) ended(began, now time.Time) {
+	if now.Sub(began) >= quickHedge {
+		p.tried(now)
+	}
 }
 
 // gap returns the time until the next extra try.
@@ -75,10 +82,12 @@ func hedge[T any](ctx context.Context, pace *hedgePace, try func(context.Context
 			}
 		}()
 	}
+	began := time.Now()
 	start(true)
 	for {
 		select {
 		case result := <-results:
+			pace.ended(began, time.Now())
 			return result
 		case now := <-time.After(pace.gap(time.Now())):
 			pace.tried(now)

@@ -52,4 +52,31 @@ var _ = Describe("hedge", func() {
 		Expect(tries).To(BeNumerically("<=", 50))
 		Expect(pace.gap(now.Add(time.Minute))).To(BeNumerically("<", time.Second))
 	})
+
+	DescribeTable("stays slow from one round of a wait to the next",
+		func(timeout, reading time.Duration) {
+			pace, start := &hedgePace{}, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+			now := start
+			hang := func(duration time.Duration) {
+				began, end := now, now.Add(duration)
+				for gap := pace.gap(now); now.Add(gap).Before(end); gap = pace.gap(now) {
+					if now = now.Add(gap); now.Sub(start) > 2*quickHedgeFor {
+						Expect(gap).To(Equal(slowHedge), "after %s", now.Sub(start))
+					}
+					pace.tried(now)
+				}
+				now = end
+				pace.ended(began, now)
+			}
+			for now.Sub(start) < 5*time.Minute {
+				hang(timeout)
+				now = now.Add(callPause)
+				hang(min(timeout, callSpell-callPause))
+				now = now.Add(reading)
+			}
+		},
+		Entry("with timeoutSeconds 1, too short for a slow extra try", time.Second, 100*time.Millisecond),
+		Entry("with timeoutSeconds 5", 5*time.Second, 100*time.Millisecond),
+		Entry("with timeoutSeconds 10, far from the cluster", 10*time.Second, 4*time.Second),
+	)
 })
