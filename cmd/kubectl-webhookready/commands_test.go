@@ -183,6 +183,19 @@ var _ = Describe("wait", func() {
 			To(And(MatchError(context.DeadlineExceeded), envtest.HaveReason(diagnosis.NoEndpoints)))
 	})
 
+	It("prints the last whole round if time runs out while a call hangs", func(ctx context.Context) {
+		g := running(ctx, func(entry *admissionregistrationv1.ValidatingWebhook) { entry.TimeoutSeconds = ptr.To[int32](3) })
+		Eventually(ctx, g.plugin).WithArguments("check").Should(exitWith(exitCallable, "callable (proved)"))
+		g.APIServerPath.SetFault(envtest.BlackHole)
+		limited, cancel := context.WithCancel(ctx)
+		defer cancel()
+		waiting := start(limited, "", "kubectl-webhookready", "wait", "deployment/guard", "-n", g.Namespace, "-f", fileOf(configMap("allowed")))
+		Eventually(waiting.err).Should(gbytes.Say("APIServerCannotCall"))
+		// After the pause of 2 s, late in the next round, but before the API server gives up.
+		defer time.AfterFunc(4600*time.Millisecond, cancel).Stop()
+		Expect(waiting.result()).To(And(exitWith(exitNotCallable, "APIServerCannotCall"), HaveField("Out", Not(ContainSubstring("no reply in time")))))
+	})
+
 	It("proves an entry under Ignore only by a denial", func(ctx context.Context) {
 		g := install(ctx, newManifests(ignore))
 		g.APIServerPath.SetLag(time.Hour)

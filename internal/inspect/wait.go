@@ -20,7 +20,7 @@ const (
 	callSpell = 2 * time.Second
 	// hopelessAfter leaves time for the rest of an installation to arrive.
 	hopelessAfter = 10 * time.Second
-	// tellingRound is how long a round must have run for its timeouts to mean something.
+	// A round that is cut short brings news only if it hung for tellingRound longer than the one before.
 	tellingRound = 2 * time.Second
 )
 
@@ -31,6 +31,7 @@ func (in *Inspector) Wait(ctx context.Context) *Result {
 	in.hedging = &hedgePace{}
 	defer func() { in.hedging = nil }()
 	var last *Result
+	var lastTook time.Duration
 	hopeful := time.Now()
 	for {
 		o := &observation{}
@@ -53,13 +54,13 @@ func (in *Inspector) Wait(ctx context.Context) *Result {
 			return report
 		}
 		if ctx.Err() != nil {
-			if last != nil && time.Since(began) < tellingRound {
+			if last != nil && time.Since(began) < lastTook+tellingRound {
 				return last
 			}
 			return report
 		}
 
-		if last = report; !hopeless(report) {
+		if last, lastTook = report, time.Since(began); !hopeless(report) {
 			hopeful = time.Now()
 		} else if time.Since(hopeful) > hopelessAfter {
 			return report
