@@ -241,6 +241,8 @@ func (in *Inspector) askByProxy(ctx context.Context, at socket, method, path str
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
 		switch err := (&apierrors.StatusError{ErrStatus: status}); {
+		case fromWebhook(err):
+			return 0, &proxyRefusal{err}
 		case code == http.StatusServiceUnavailable || code == http.StatusInternalServerError:
 			return 0, err
 		case status.Details != nil && status.Details.Kind == kube.Pods.Plural, code == http.StatusBadRequest, code == http.StatusTooManyRequests:
@@ -255,6 +257,12 @@ func (in *Inspector) askByProxy(ctx context.Context, at socket, method, path str
 
 func unavailable(err error, at socket, subresource string, verb kube.Verb) *diagnosis.Finding {
 	query := kube.Query{Resource: kube.Resource{Version: "v1", Plural: "pods/" + subresource}, Namespace: at.service.Namespace}
+	if fromWebhook(err) {
+		return &diagnosis.Finding{
+			Reason: diagnosis.APIUnavailable, Cause: fmt.Sprintf("a webhook stopped the request to %s %s", verb, query), Evidence: err.Error(),
+			Fix: "mend that webhook, or take CONNECT out of its rules", Err: err,
+		}
+	}
 	finding := kube.Explain(err, query, verb)
 	if errors.Is(err, errMaybeGateway) {
 		finding.Fix = "unless the pod itself answers so, check the credentials, and that any gateway to the API server allows pods/proxy"
