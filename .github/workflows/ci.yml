@@ -55,4 +55,5 @@ jobs:
       with:
         version: v0.30.0
         cluster_name: kind
+    - run: docker build --tag plugin . && docker run --rm plugin version
     - run: make e2e-ci E2E_CONTEXT=kind-kind E2E_LOAD_IMAGE='kind load image-archive'
