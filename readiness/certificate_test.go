@@ -72,7 +72,9 @@ var _ = Describe("A certificate from GetConfigForClient", func() {
 				hooks[i].ClientConfig.CABundle = root.CertPEM
 			}
 		})
-		p.adjust = func(options *webhook.Options) { options.CertDir, options.TLSOpts = l.webhook.CertDir, l.webhook.TLSOpts }
+		p.adjust = func(options *webhook.Options) {
+			options.CertDir, options.TLSOpts = l.webhook.CertDir, l.webhook.TLSOpts
+		}
 		p.start(ctx, o).waitReady()
 		Expect(o.call(ctx)).To(Succeed())
 	})
