@@ -73,6 +73,8 @@ var _ = Describe("The Service ends as it was deployed", Label("race"), func() {
 		pod := serve(ctx, main)
 		Expect(pod.Kill(ctx)).To(Succeed())
 		Eventually(r.endpoints).WithArguments(ctx).Should(ConsistOf(HaveField("Conditions.Ready", HaveValue(BeFalse()))))
+		// The proxy has a watch of its own. Lag set before it has dropped the old route would keep that route.
+		Consistently(r.write, time.Second).WithArguments(ctx).Should(beAFailedCall())
 
 		r.SetLag(3 * time.Second)
 		Expect(pod.Restart(ctx)).To(Succeed())
