@@ -42,10 +42,13 @@ const (
 	failed
 )
 
-// These are anchored, so that a webhook's own words cannot pass for the API server's.
+// replyStart anchors a pattern, so that a webhook's own words cannot pass for the API
+// server's. Some releases of client-go put a prefix before the reply to a port-forward.
+const replyStart = `^(?:unable to upgrade connection: )?`
+
 var (
-	deniedBy         = regexp.MustCompile(`^admission webhook "([^"]+)" denied the request`)
-	failedCalling    = regexp.MustCompile(`^Internal error occurred: failed calling webhook "([^"]+)"`)
+	deniedBy         = regexp.MustCompile(replyStart + `admission webhook "([^"]+)" denied the request`)
+	failedCalling    = regexp.MustCompile(replyStart + `Internal error occurred: failed calling webhook "([^"]+)"`)
 	failedConverting = regexp.MustCompile(`conversion webhook for ([^/ ]+)/[^,]+, Kind=(\w+)`)
 	calledURL        = regexp.MustCompile(`Post "(https://[^"?]+)`)
 )
