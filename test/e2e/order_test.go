@@ -99,8 +99,13 @@ func deliverInOrder(ctx context.Context, options fixture.Options, firstWait time
 	install := startWithout(ctx, options, order...)
 	install.WaitRunning(ctx)
 	expectUnreadyFor(ctx, install.Operator, firstWait)
-	for _, piece := range order {
-		expectUnreadyFor(ctx, install.Operator, 1200*time.Millisecond)
+	for i, piece := range order {
+		pause := 1200 * time.Millisecond
+		if i > 0 && order[i-1] == lateSecret {
+			// Let the syncs that awaitMount has queued end, so that none of them writes a stale status over Ready.
+			pause = 3 * time.Second
+		}
+		expectUnreadyFor(ctx, install.Operator, pause)
 		By("delivering the " + string(piece))
 		install.deliver(ctx, piece)
 	}
