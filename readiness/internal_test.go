@@ -112,22 +112,53 @@ var _ = Describe("A fault that flaps", func() {
 	})
 })
 
-var _ = Describe("An outage of the API server after Ready", func() {
-	It("is told once, and only if it lasts", func() {
+var _ = Describe("Lost access to the API server after Ready", func() {
+	var (
+		down, alsoDown = lostAccess(diagnosis.APIUnavailable, "one watch"), lostAccess(diagnosis.APIUnavailable, "another")
+		denied         = lostAccess(diagnosis.PermissionDenied, "one watch")
+		neverAllowed   = lostAccess(diagnosis.PermissionDenied, "another")
+		linesAt        func(time.Duration, ...proof.Fault) int
+	)
+
+	BeforeEach(func() {
 		lines, began := 0, time.Now()
 		report := newReporter(funcr.New(func(string, string) { lines++ }, funcr.Options{}), 0)
-		defer report.close()
-		linesAt := func(age time.Duration, causes ...string) int {
-			plan := proof.Plan{WasReady: true}
-			for _, cause := range causes {
-				plan.Faults = append(plan.Faults, proof.Fault{Stage: diagnosis.StageTrust, Finding: &diagnosis.Finding{Reason: diagnosis.APIUnavailable, Cause: cause}})
-			}
+		DeferCleanup(report.close)
+		linesAt = func(age time.Duration, faults ...proof.Fault) int {
+			plan := proof.Plan{WasReady: true, Faults: faults}
 			lines = 0
 			report.update(Status{Stages: stageResults(plan, false)}, plan, began.Add(age))
 			return lines
 		}
 		linesAt(0)
-		Expect(linesAt(time.Second, "one watch", "another")).To(BeZero())
-		Expect(linesAt(time.Second+blip, "one watch", "another")).To(Equal(1))
+	})
+
+	It("is told once, and only if it lasts", func() {
+		Expect(linesAt(time.Second, down, alsoDown)).To(BeZero())
+		Expect(linesAt(time.Second+blip, down, alsoDown)).To(Equal(1))
+	})
+
+	It("is timed afresh after a recovery", func() {
+		linesAt(time.Second, down)
+		linesAt(2 * time.Second)
+		Expect(linesAt(time.Hour, down)).To(BeZero())
+	})
+
+	It("is not blamed on a permission while the API server starts after an outage", func() {
+		linesAt(time.Second, down)
+		Expect(linesAt(time.Hour, down)).To(Equal(1))
+		Expect(linesAt(time.Hour+time.Second, denied)).To(BeZero())
+		Expect(linesAt(time.Hour+time.Second+blip, denied)).To(Equal(1))
+	})
+
+	It("is not told sooner because another permission has long been missing", func() {
+		linesAt(time.Second, neverAllowed)
+		Expect(linesAt(time.Hour, neverAllowed)).To(Equal(1))
+		Expect(linesAt(time.Hour+time.Second, neverAllowed, down)).To(BeZero())
+		Expect(linesAt(time.Hour+2*time.Second, neverAllowed, denied)).To(BeZero())
 	})
 })
+
+func lostAccess(reason diagnosis.Reason, cause string) proof.Fault {
+	return proof.Fault{Stage: diagnosis.StageTrust, Finding: &diagnosis.Finding{Reason: reason, Cause: cause}}
+}

@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -45,18 +46,19 @@ type reporter struct {
 	budget flowcontrol.PassiveRateLimiter
 
 	// told has what was said of each stage since it last passed.
-	told      map[diagnosis.Stage][]string
+	told      map[diagnosis.Stage][]topic
 	outcomes  map[diagnosis.Stage]Outcome
 	toldReady bool
-	// lockedOutSince is zero while the API server answers every request.
-	lockedOutSince time.Time
+	// lockedOutSince times each loss of access on its own: an API server that
+	// comes back from an outage forbids everything until it has read its RBAC.
+	lockedOutSince map[topic]time.Time
 }
 
 func newReporter(log logr.Logger, port int) *reporter {
 	return &reporter{
 		log: log, gauges: gauges{port: strconv.Itoa(port)},
 		budget: flowcontrol.NewTokenBucketPassiveRateLimiter(reportRate, reportBurst),
-		told:   map[diagnosis.Stage][]string{}, outcomes: map[diagnosis.Stage]Outcome{},
+		told:   map[diagnosis.Stage][]topic{}, outcomes: map[diagnosis.Stage]Outcome{},
 	}
 }
 
@@ -73,15 +75,11 @@ func withOther(status Status) []StageResult {
 
 func (r *reporter) update(status Status, plan proof.Plan, now time.Time) {
 	r.gauges.update(status)
-	if !slices.ContainsFunc(status.Findings(), locksOut) {
-		r.lockedOutSince = time.Time{}
-	} else if r.lockedOutSince.IsZero() {
-		r.lockedOutSince = now
-	}
-	mayBeBlip := r.toldReady && now.Sub(r.lockedOutSince) < blip
+	r.lockedOutSince = lockouts(r.lockedOutSince, status, now)
 	for _, result := range withOther(status) {
 		for _, finding := range result.Findings {
-			if !mayBeBlip || !locksOut(finding) {
+			since, lockedOut := r.lockedOutSince[topicOf(finding)]
+			if mayBeBlip := lockedOut && r.toldReady && now.Sub(since) < blip; !mayBeBlip {
 				r.tellFinding(result, finding)
 			}
 		}
@@ -96,17 +94,33 @@ func (r *reporter) update(status Status, plan proof.Plan, now time.Time) {
 	}
 }
 
-func locksOut(finding *diagnosis.Finding) bool {
-	return finding.Reason == diagnosis.APIUnavailable || finding.Reason == diagnosis.PermissionDenied
+// topic is what makes a finding news. Evidence varies from try to try, so only its kind counts.
+type topic struct {
+	reason, evidence diagnosis.Reason
+	cause            string
+}
+
+func topicOf(finding *diagnosis.Finding) topic {
+	if finding.Reason == diagnosis.APIUnavailable {
+		return topic{reason: finding.Reason} // One outage fails every watch.
+	}
+	return topic{reason: finding.Reason, evidence: selfprobe.Classify(finding.Evidence), cause: finding.Cause}
+}
+
+// lockouts returns when each present loss of access began.
+func lockouts(before map[topic]time.Time, status Status, now time.Time) map[topic]time.Time {
+	since := map[topic]time.Time{}
+	for _, finding := range status.Findings() {
+		if finding.Reason == diagnosis.APIUnavailable || finding.Reason == diagnosis.PermissionDenied {
+			key := topicOf(finding)
+			since[key] = cmp.Or(before[key], now)
+		}
+	}
+	return since
 }
 
 func (r *reporter) tellFinding(result StageResult, finding *diagnosis.Finding) {
-	// Evidence varies from try to try; only a new kind of it is news.
-	key := fmt.Sprint(finding.Reason, finding.Cause, selfprobe.Classify(finding.Evidence))
-	if finding.Reason == diagnosis.APIUnavailable {
-		key = string(finding.Reason) // One outage fails every watch.
-	}
-	told := r.told[result.Stage]
+	key, told := topicOf(finding), r.told[result.Stage]
 	if finding.Reason == diagnosis.Pending || slices.Contains(told, key) || !r.budget.TryAccept() {
 		return
 	}
