@@ -102,19 +102,12 @@ var _ = Describe("check", func() {
 		g := running(ctx, nil)
 		target := "validatingwebhookconfiguration/guard-" + g.Namespace
 		check := func() result { return plugin(ctx, "check", target, "--as", g.Namespace) }
-		grant := func(name string, rule rbacv1.PolicyRule) {
-			meta := metav1.ObjectMeta{Name: g.Namespace + name}
-			Expect(env.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{rule}})).To(Succeed())
-			Expect(env.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
-				ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: g.Namespace}},
-			})).To(Succeed())
-		}
 		Expect(check()).To(exitWith(exitCannotTell, "PermissionDenied", "resources: [validatingwebhookconfigurations]", "verbs: [get]"))
-		grant("a", rbacv1.PolicyRule{APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"validatingwebhookconfigurations"}, Verbs: []string{"get"}})
+		grant(ctx, g.Namespace, rbacv1.PolicyRule{APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"validatingwebhookconfigurations"}, Verbs: []string{"get"}})
 		Eventually(check).Should(exitWith(exitCannotTell, "resources: [services]"))
-		grant("b", rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
+		grant(ctx, g.Namespace, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
 		Eventually(check).Should(exitWith(exitCallable, "callable (proved)", "warning", "resources: [services]"))
-		grant("c", rbacv1.PolicyRule{APIGroups: []string{"", "discovery.k8s.io"}, Resources: []string{"services", "endpointslices"}, Verbs: []string{"get", "list"}})
+		grant(ctx, g.Namespace, rbacv1.PolicyRule{APIGroups: []string{"", "discovery.k8s.io"}, Resources: []string{"services", "endpointslices"}, Verbs: []string{"get", "list"}})
 		Eventually(check).Should(exitWith(exitCallable, "resources: [pods/portforward], verbs: [create]", "resources: [pods/proxy], verbs: [get]"))
 	})
 

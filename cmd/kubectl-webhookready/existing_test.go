@@ -21,16 +21,13 @@ var _ = Describe("A manifest whose object exists", Ordered, ContinueOnFailure, f
 		return plugin(ctx, append([]string{"check", target, "-n", g.Namespace, "-f", fileOf(manifest)}, args...)...)
 	}
 	userWho := func(ctx context.Context, verb string) string {
-		meta := metav1.ObjectMeta{Name: g.Namespace + verb}
-		Expect(env.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
-			{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"list"}},
-			{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get"}},
-			{APIGroups: []string{""}, Resources: []string{"configmaps", "secrets"}, Verbs: []string{verb}},
-		}})).To(Succeed())
-		Expect(env.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
-			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: meta.Name}},
-		})).To(Succeed())
-		return "--as=" + meta.Name
+		user := g.Namespace + verb
+		grant(ctx, user,
+			rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"list"}},
+			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get"}},
+			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps", "secrets"}, Verbs: []string{verb}},
+		)
+		return "--as=" + user
 	}
 	const forbiddenSecret = "{apiVersion: v1, kind: Secret, metadata: {name: forbidden}}"
 

@@ -17,6 +17,8 @@ import (
 	"go.uber.org/goleak"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -176,6 +178,15 @@ func running(ctx context.Context, edit func(*admissionregistrationv1.ValidatingW
 
 func (g *guard) plugin(ctx context.Context, command string, args ...string) result {
 	return plugin(ctx, append([]string{command, "deployment/guard", "-n", g.Namespace}, args...)...)
+}
+
+func grant(ctx context.Context, user string, rules ...rbacv1.PolicyRule) {
+	GinkgoHelper()
+	meta := metav1.ObjectMeta{Name: user + "-" + rand.String(8)}
+	Expect(env.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules})).To(Succeed())
+	Expect(env.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: user}},
+	})).To(Succeed())
 }
 
 func configMap(name string) string {
