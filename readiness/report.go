@@ -78,9 +78,10 @@ func (r *reporter) update(status Status, plan proof.Plan, now time.Time) {
 	r.lockedOutSince = lockouts(r.lockedOutSince, status, now)
 	for _, result := range withOther(status) {
 		for _, finding := range result.Findings {
-			since, lockedOut := r.lockedOutSince[topicOf(finding)]
+			key := topicOf(finding)
+			since, lockedOut := r.lockedOutSince[key]
 			if mayBeBlip := lockedOut && r.toldReady && now.Sub(since) < blip; !mayBeBlip {
-				r.tellFinding(result, finding)
+				r.tellFinding(result, finding, key)
 			}
 		}
 		if len(result.Findings) == 0 && result.Outcome != r.outcomes[result.Stage] {
@@ -119,8 +120,8 @@ func lockouts(before map[topic]time.Time, status Status, now time.Time) map[topi
 	return since
 }
 
-func (r *reporter) tellFinding(result StageResult, finding *diagnosis.Finding) {
-	key, told := topicOf(finding), r.told[result.Stage]
+func (r *reporter) tellFinding(result StageResult, finding *diagnosis.Finding, key topic) {
+	told := r.told[result.Stage]
 	if finding.Reason == diagnosis.Pending || slices.Contains(told, key) || !r.budget.TryAccept() {
 		return
 	}
